@@ -1,0 +1,55 @@
+// Ordinary loads and stores. Kernels go through these so that the emulator can check each one.
+#pragma once
+#include "isa/thread.cuh"
+
+namespace pycutlass::isa {
+
+// The block's shared memory. Swizzled tiles need its 1,024-byte alignment.
+DEVICE char* shared_memory() {
+  extern __shared__ __align__(1024) char dynamic_shared[];
+  return dynamic_shared;
+}
+DEVICE uint32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+template <class To, class From>
+DEVICE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+// The built-in type of a size: a struct of bytes might be moved a byte at a time.
+template <int bytes>
+using Bits = Choose<
+    bytes == 16, uint4,
+    Choose<bytes == 8, uint2, Choose<bytes == 4, uint32, Choose<bytes == 2, uint16, uint8>>>>;
+
+// Each moves 1, 2, 4, 8 or 16 bytes, aligned to that size.
+template <class T>
+DEVICE T load_global(const void* source) {
+  __builtin_assume(__isGlobal(source));
+  const Bits<sizeof(T)> bits = *static_cast<const Bits<sizeof(T)>*>(source);
+  return bit_cast<T>(bits);
+}
+template <class T>
+DEVICE void store_global(void* target, T value) {
+  __builtin_assume(__isGlobal(target));
+  *static_cast<Bits<sizeof(T)>*>(target) = bit_cast<Bits<sizeof(T)>>(value);
+}
+template <class T>
+DEVICE T load_shared(const void* source) {
+  const Bits<sizeof(T)> bits = *static_cast<const Bits<sizeof(T)>*>(source);
+  return bit_cast<T>(bits);
+}
+template <class T>
+DEVICE void store_shared(void* target, T value) {
+  *static_cast<Bits<sizeof(T)>*>(target) = bit_cast<Bits<sizeof(T)>>(value);
+}
+
+// Only a hint: it reads nothing and cannot fault.
+DEVICE void prefetch_to_l2(const void* source) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(source));
+}
+
+}  // namespace pycutlass::isa

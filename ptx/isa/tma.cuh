@@ -1,0 +1,64 @@
+// The tensor memory accelerator: one thread moves a whole box. Loads read zeros past the tensor's
+// edges, and stores write nothing there.
+#pragma once
+#include "isa/memory.cuh"
+
+namespace pycutlass::isa {
+
+// A box's first element. Every map has these four dimensions; `along` is the contiguous one.
+struct BoxOrigin {
+  int along, line, inner_batch, outer_batch;
+};
+
+DEVICE void tma_prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+}
+
+// Only a hint: it brings the box into L2, which stays coherent with later writes.
+DEVICE void tma_prefetch(const TensorMap& map, BoxOrigin at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
+               "r"(at.along), "r"(at.line), "r"(at.inner_batch), "r"(at.outer_batch));
+}
+
+// Counts the whole box's bytes on `barrier`, even where it hangs over an edge.
+DEVICE void tma_load(void* target, const TensorMap& map, BoxOrigin at, uint64* barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(target)),
+      "l"(&map), "r"(at.along), "r"(at.line), "r"(at.inner_batch), "r"(at.outer_batch),
+      "r"(shared_address(barrier))
+      : "memory");
+}
+
+// The same, to the same target and barrier in each block whose bit is set in `ranks`.
+DEVICE void tma_load_multicast(void* target, const TensorMap& map, BoxOrigin at, uint64* barrier,
+                               uint16 ranks) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(shared_address(target)),
+      "l"(&map), "r"(at.along), "r"(at.line), "r"(at.inner_batch), "r"(at.outer_batch),
+      "r"(shared_address(barrier)), "h"(ranks)
+      : "memory");
+}
+
+// Shows this thread's ordinary shared-memory stores to TMA and wgmma.
+DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+DEVICE void tma_store(const TensorMap& map, BoxOrigin at, const void* source) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::"l"(
+          &map),
+      "r"(at.along), "r"(at.line), "r"(at.inner_batch), "r"(at.outer_batch),
+      "r"(shared_address(source))
+      : "memory");
+}
+
+DEVICE void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+// Waits until all but this thread's newest `pending` groups have read their shared memory.
+template <int pending>
+DEVICE void tma_store_wait() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory");
+}
+
+}  // namespace pycutlass::isa

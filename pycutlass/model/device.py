@@ -1,0 +1,19 @@
+"""What the planner knows about a device."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    label: str  # as users name it: "cuda:0" or "emulator"
+    name: str
+    capability: int  # 90 for sm_90
+    sm_count: int
+    l2_bytes: int
+    shared_bytes: int  # the most that one block may have
+    emulated: bool = False
+
+    @property
+    def arch(self) -> str:
+        """nvcc's name for the chip; wgmma needs Hopper's own target."""
+        return "sm_90a" if self.capability == 90 else f"sm_{self.capability}"

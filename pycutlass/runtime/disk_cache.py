@@ -1,0 +1,44 @@
+"""Compiled kernels on disk, safe against races, kills and damage.
+
+An entry is the SHA-256 of its content followed by the content. It is published by renaming.
+"""
+
+import hashlib
+import os
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+
+from pycutlass.runtime.atomic import write_atomically
+
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("PYCUTLASS_CACHE_DIR") or platformdirs.user_cache_dir("pycutlass"))
+
+
+def cached(key: str, build: Callable[[], bytes]) -> bytes:
+    """What `build` returns, built only if no sound entry for `key` is stored."""
+    path = cache_folder() / "kernels" / hashlib.sha256(key.encode()).hexdigest()
+    try:
+        entry = path.read_bytes()
+    except OSError:
+        entry = b""
+    content = entry[_DIGEST_BYTES:]
+    if hashlib.sha256(content).digest() == entry[:_DIGEST_BYTES]:
+        return content
+    content = build()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with write_atomically(path) as file:
+            file.write(hashlib.sha256(content).digest() + content)
+    except OSError as error:
+        warnings.warn(
+            f"cannot keep compiled kernels in {path.parent} ({error.strerror}), so every process "
+            "compiles again; set PYCUTLASS_CACHE_DIR to a writable folder",
+            stacklevel=1,
+        )
+    return content

@@ -1,0 +1,70 @@
+"""The driver boundary: all that the library asks of a GPU, or of the emulator in its place."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from pycutlass.model.device import DeviceInfo
+from pycutlass.runtime.source import KernelSource
+
+TENSOR_MAP_BYTES = 128
+
+# Queues a kernel, given the host address of its parameter struct (which it copies) and a stream.
+Launch = Callable[[int, int], None]
+
+
+@dataclass(frozen=True)
+class TensorMapShape:
+    """A four-dimensional tensor and the box that TMA moves, the contiguous dimension first.
+
+    The box is `box[0]` elements by `box[1]` lines. Its lines, of 16, 32, 64 or 128 bytes, are
+    swizzled in shared memory by the mode of that width (none for 16).
+    """
+
+    element_bytes: int
+    extents: tuple[int, int, int, int]
+    stride_bytes: tuple[int, int, int]
+    box: tuple[int, int]
+    round_to_tf32: bool = False
+
+
+class Driver(Protocol):
+    """One device. Addresses and streams are integers; stream 0 is the default stream.
+
+    Call the other methods inside `activated()`.
+    """
+
+    info: DeviceInfo
+
+    def activated(self) -> AbstractContextManager[object]:
+        """Make the device current in this thread, and restore what was current afterwards."""
+
+    def prepare(self, source: KernelSource, blocks: int) -> Launch:
+        """Compile and load the kernel, or find it cached, and fix its grid."""
+
+    def precompile(self, source: KernelSource) -> None:
+        """Fill the disk cache. Threads may call this in parallel."""
+
+    def encode_tensor_map(self, shape: TensorMapShape, base: int) -> bytes:
+        """The TENSOR_MAP_BYTES that describe the tensor at device address `base`."""
+
+    def allocate(self, size: int, stream: int) -> int:
+        """Memory aligned to 256 bytes, usable by work queued on `stream` from now on."""
+
+    def free(self, address: int, stream: int) -> None:
+        """Release memory once the work queued so far on `stream` is done."""
+
+    def upload(self, address: int, data: NDArray[Any], stream: int) -> None:
+        """Copy a C-contiguous array to the device. `data` may change once this returns."""
+
+    def download(self, data: NDArray[Any], address: int, stream: int) -> None:
+        """Fill a C-contiguous array from the device, and wait for it."""
+
+    def synchronize(self, stream: int) -> None:
+        """Wait for the work queued on `stream`."""
+
+    def retain(self, owners: object, stream: int) -> None:
+        """Keep `owners` alive until the work queued so far on `stream` is done."""
