@@ -1,0 +1,47 @@
+// Where a thread is, and its plain meetings with the others.
+#include "state.h"
+
+namespace pycutlass::machine {
+
+int thread_index() { return self->index; }
+int block_index() { return self->block->index; }
+int grid_blocks() { return cluster->grid.blocks; }
+int sm_index() { return self->block->index % cluster->grid.sm_count; }
+int cluster_rank() { return self->block->rank; }
+
+void sync_warp() { meet(self->warp->meeting, "sync_warp"); }
+void sync_block() { meet(self->block->meeting, "sync_block"); }
+void sync_cluster() { meet(cluster->meeting, "sync_cluster"); }
+
+bool elect_one() {
+  meet(self->warp->meeting, "elect_one", [](Thread*) {});
+  return self == self->warp->lanes;
+}
+
+uint32 shuffle_xor(uint32 value, int mask) {
+  struct Shuffle {
+    uint32 given, taken;
+    int mask;
+  } mine{value, 0, mask & (warp_threads - 1)};
+  self->operands = &mine;
+  meet(self->warp->meeting, "shuffle_xor", [](Thread* lanes) {
+    for (int lane = 0; lane < warp_threads; ++lane) {
+      Shuffle& shuffle = *static_cast<Shuffle*>(lanes[lane].operands);
+      shuffle.taken = static_cast<Shuffle*>(lanes[lane ^ shuffle.mask].operands)->given;
+    }
+  });
+  return mine.taken;
+}
+
+Block& live_block(int rank, const char* instruction) {
+  const int blocks = cluster->grid.cluster_blocks;
+  if (rank < 0 || rank >= blocks) {
+    fault("%s names rank %d in a cluster of %d", instruction, rank, blocks);
+  }
+  Block& block = cluster->blocks[rank];
+  if (!block.meeting.alive)
+    fault("%s reaches block %d, which has exited", instruction, block.index);
+  return block;
+}
+
+}  // namespace pycutlass::machine

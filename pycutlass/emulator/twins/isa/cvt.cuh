@@ -1,0 +1,31 @@
+// The host twin of ptx/isa/cvt.cuh.
+#pragma once
+#include "isa/soft_float.cuh"
+
+namespace pycutlass::isa {
+
+template <class T>
+DEVICE float widen(T value) {
+  if constexpr (is_same<T, bfloat16>) {
+    return bit_cast<float>(uint32(value.bits) << 16);
+  } else {
+    return soft_widen(value);
+  }
+}
+
+template <class T>
+DEVICE Packed<T, 2> narrow(float first, float second) {
+  return {soft_narrow<T>(first), soft_narrow<T>(second)};
+}
+
+using machine::round_to_int32;
+using machine::round_to_int64;
+
+DEVICE float fast_exp(float x) { return expf(x); }
+
+// The hardware multiplies by the reciprocal, and flushes a subnormal one to zero.
+DEVICE float fast_divide(float x, float y) {
+  return __builtin_fabsf(y) > 0x1p126f ? x * __builtin_copysignf(0, y) : x / y;
+}
+
+}  // namespace pycutlass::isa

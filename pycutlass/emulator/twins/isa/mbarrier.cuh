@@ -1,0 +1,25 @@
+// The host twin of ptx/isa/mbarrier.cuh.
+#pragma once
+#include "isa/memory.cuh"
+
+namespace pycutlass::isa {
+
+using machine::mbarrier_init;
+using machine::mbarrier_wait;
+
+// There is one view of memory here, so no fence has anything to do.
+DEVICE void mbarrier_fence_init() {}
+
+DEVICE void mbarrier_arrive(uint64* barrier) {
+  machine::mbarrier_arrive(barrier, cluster_rank(), 0);
+}
+
+DEVICE void mbarrier_arrive_at(uint64* barrier, int rank) {
+  machine::mbarrier_arrive(barrier, rank, 0);
+}
+
+DEVICE void mbarrier_arrive_expecting(uint64* barrier, int bytes) {
+  machine::mbarrier_arrive(barrier, cluster_rank(), bytes);
+}
+
+}  // namespace pycutlass::isa

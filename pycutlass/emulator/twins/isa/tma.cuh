@@ -1,0 +1,32 @@
+// The host twin of ptx/isa/tma.cuh.
+#pragma once
+#include "isa/memory.cuh"
+
+namespace pycutlass::isa {
+
+using machine::BoxOrigin;
+using machine::tma_store;
+using machine::tma_store_commit;
+
+DEVICE void tma_prefetch_map(const TensorMap&) {}
+DEVICE void tma_prefetch(const TensorMap& map, BoxOrigin) { machine::tma_check_map(map); }
+
+DEVICE void tma_load(void* target, const TensorMap& map, BoxOrigin at, uint64* barrier) {
+  machine::tma_load(target, map, at, barrier, 1u << cluster_rank());
+}
+
+DEVICE void tma_load_multicast(void* target, const TensorMap& map, BoxOrigin at, uint64* barrier,
+                               uint16 ranks) {
+  machine::tma_load(target, map, at, barrier, ranks);
+}
+
+// There is one view of memory here, so no fence has anything to do.
+DEVICE void fence_async_proxy() {}
+
+template <int pending>
+DEVICE void tma_store_wait() {
+  static_assert(pending >= 0);
+  machine::tma_store_wait(pending);
+}
+
+}  // namespace pycutlass::isa
