@@ -1,0 +1,101 @@
+// TMA, and the mbarriers that it reports to.
+#pragma once
+#include "isa/mbarrier.cuh"
+#include "isa/tma.cuh"
+#include "probes/probe.cuh"
+
+namespace pycutlass {
+
+// Loads the box at `origin` and shows it as it lies in shared memory. In a cluster, each block
+// loads the next `share_lines` lines for all.
+template <class Config>
+struct TmaLoad {
+  static DEVICE void run(const ProbeParameters& parameters, char* output) {
+    char* box = isa::shared_memory();
+    const int bytes = parameters.output_bytes;
+    uint64* landed = reinterpret_cast<uint64*>(box + bytes);
+    if (isa::thread_index() == 0) {
+      isa::mbarrier_init(landed, 1);
+      isa::mbarrier_fence_init();
+    }
+    isa::sync_block();
+    if constexpr (Config::blocks > 1) isa::sync_cluster();
+
+    if (isa::warp_index() == 0 && isa::elect_one()) {
+      const int32* origin = parameters.origin;
+      isa::BoxOrigin at{origin[0], origin[1], origin[2], origin[3]};
+      isa::tma_prefetch_map(parameters.map);
+      isa::tma_prefetch(parameters.map, at);
+      isa::mbarrier_arrive_expecting(landed, bytes);
+      if constexpr (Config::blocks > 1) {
+        at.line += isa::cluster_rank() * Config::share_lines;
+        isa::tma_load_multicast(box + isa::cluster_rank() * bytes / Config::blocks, parameters.map,
+                                at, landed, (1 << Config::blocks) - 1);
+      } else {
+        isa::tma_load(box, parameters.map, at, landed);
+      }
+    }
+    isa::mbarrier_wait(landed, 0);
+    copy_from_shared(output, box, bytes);
+    if constexpr (Config::blocks > 1) {
+      isa::sync_block();
+      isa::sync_cluster();
+    }
+  }
+};
+
+// The input is a swizzled box. The map's outermost dimension runs over the blocks' outputs.
+template <class Config>
+struct TmaStore {
+  static DEVICE void run(const ProbeParameters& parameters, char*) {
+    copy_to_shared(isa::shared_memory(), parameters.input, parameters.input_bytes);
+    isa::fence_async_proxy();
+    isa::sync_block();
+    if (isa::thread_index() != 0) return;
+    const int32* origin = parameters.origin;
+    isa::tma_store(parameters.map, {origin[0], origin[1], origin[2], isa::block_index()},
+                   isa::shared_memory());
+    isa::tma_store_commit();
+    isa::tma_store_wait<0>();
+  }
+};
+
+// Warp 0 hands the input to warp 1 through one slot of 32 words, a phase for each load. The slot
+// is refilled only once the readers of both blocks of the cluster are done.
+template <class Config>
+struct MbarrierRelay {
+  struct Memory {
+    uint32 slot[32];
+    uint64 full, empty;
+  };
+
+  static DEVICE void run(const ProbeParameters& parameters, char* output) {
+    Memory& memory = *reinterpret_cast<Memory*>(isa::shared_memory());
+    if (isa::thread_index() == 0) {
+      isa::mbarrier_init(&memory.full, 32);
+      isa::mbarrier_init(&memory.empty, 2 * 32);
+      isa::mbarrier_fence_init();
+    }
+    isa::sync_block();
+    isa::sync_cluster();
+
+    const int warp = isa::warp_index(), lane = isa::lane_index();
+    const int loads = parameters.input_bytes / sizeof(memory.slot);
+    for (int load = 0; load < loads; ++load) {
+      if (warp == 0) {
+        isa::mbarrier_wait(&memory.empty, (load + 1) % 2);
+        isa::store_shared(&memory.slot[lane],
+                          read_item<uint32>(parameters.input, 32 * load + lane));
+        isa::mbarrier_arrive(&memory.full);
+      } else if (warp == 1) {
+        isa::mbarrier_wait(&memory.full, load % 2);
+        write_item(output, 32 * load + lane, isa::load_shared<uint32>(&memory.slot[lane]));
+        for (int rank = 0; rank < 2; ++rank) isa::mbarrier_arrive_at(&memory.empty, rank);
+      }
+    }
+    // A block must outlive its neighbour's last arrival.
+    if (warp == 0) isa::mbarrier_wait(&memory.empty, (loads + 1) % 2);
+  }
+};
+
+}  // namespace pycutlass
