@@ -49,7 +49,8 @@ def compile_machine() -> bytes:
 
 def compile_kernel(source: KernelSource, ptx_folder: Path) -> bytes:
     """The shared object that exports `source.entry`."""
-    header = ptx_folder / source.header
+    twin = TWINS_FOLDER / source.header
+    header = twin if twin.exists() else ptx_folder / source.header
     try:
         header_text = header.read_text()
     except OSError as error:
@@ -65,6 +66,11 @@ def _key(text: str, flags: tuple[str, ...], *folders: Path) -> str:
 
 
 def _compile(subject: str, text: str, arguments: tuple[str, ...]) -> bytes:
+    if platform.system() != "Linux" or platform.machine() not in ("x86_64", "aarch64"):
+        raise CompileError(
+            "the emulator needs Linux on x86-64 or aarch64; use a container or WSL, "
+            f"since this is {platform.system()} on {platform.machine()}"
+        )
     compiler = shutil.which("g++")
     if compiler is None:
         raise CompileError(

@@ -22,6 +22,9 @@ from pycutlass.runtime.source import PTX_FOLDER, KernelSource
 MOST_LOADED_KERNELS = 256
 
 _load_kernel = lru_cache(MOST_LOADED_KERNELS)(LoadedKernel)
+# All emulators share the one machine. The lock is re-entrant because the garbage collector may
+# free memory in the middle of any call.
+_lock = threading.RLock()
 
 
 class EmulatorDriver:
@@ -44,8 +47,6 @@ class EmulatorDriver:
         self._reverse = reverse
         self._ptx_folder = ptx_folder.resolve()
         self._heap = Heap()
-        # Re-entrant, because the garbage collector may free memory in the middle of any call.
-        self._lock = threading.RLock()
 
     @property
     def live_bytes(self) -> int:
@@ -80,21 +81,21 @@ class EmulatorDriver:
         return encode_tensor_map(shape, base)
 
     def allocate(self, size: int, stream: int) -> int:
-        with self._lock:
+        with _lock:
             return self._heap.allocate(size)
 
     def free(self, address: int, stream: int) -> None:
-        with self._lock:
+        with _lock:
             self._heap.free(address)
 
     def upload(self, address: int, data: NDArray[Any], stream: int) -> None:
         if data.size:
-            with self._lock:
+            with _lock:
                 self._heap.view(address, data.nbytes)[:] = _bytes_of(data)
 
     def download(self, data: NDArray[Any], address: int, stream: int) -> None:
         if data.size:
-            with self._lock:
+            with _lock:
                 _bytes_of(data)[:] = self._heap.view(address, data.nbytes)
 
     def synchronize(self, stream: int) -> None:
@@ -107,7 +108,7 @@ class EmulatorDriver:
         kernel = _load_kernel(source, self._ptx_folder)
         aligned = aligned_bytes(kernel.record.parameter_bytes)
         ctypes.memmove(aligned.ctypes.data, parameters, aligned.size)
-        with self._lock:
+        with _lock:
             bounds = self._heap.bounds()
             grid = Grid(
                 kernel=ctypes.pointer(kernel.record),

@@ -67,17 +67,15 @@ class Machine:
         self._run_cluster = _load(compile_machine(), ctypes.RTLD_GLOBAL).pycutlass_run_cluster
         self._run_cluster.argtypes = (ctypes.POINTER(Grid), ctypes.c_int)
         self._run_cluster.restype = ctypes.c_char_p
-        self._running = threading.Lock()
 
     def run(self, grid: Grid) -> str | None:
-        """Run every block, or stop at a fault and describe it."""
+        """Run every block, or stop at a fault and describe it. One thread at a time may call."""
         first_blocks = range(0, grid.blocks, grid.cluster_blocks)
-        with self._running:
-            # Python sees an interrupt between clusters.
-            for first_block in reversed(first_blocks) if grid.reverse else first_blocks:
-                fault: bytes | None = self._run_cluster(grid, first_block)
-                if fault is not None:
-                    return fault.decode()
+        # Python sees an interrupt between clusters.
+        for first_block in reversed(first_blocks) if grid.reverse else first_blocks:
+            fault: bytes | None = self._run_cluster(grid, first_block)
+            if fault is not None:
+                return fault.decode()
         return None
 
 
@@ -91,9 +89,11 @@ class LoadedKernel:
         # At exit, another thread might still be running it.
         weakref.finalize(self, _dlclose, ctypes.c_void_p(library._handle)).atexit = False
         try:
-            self.record = KernelRecord.in_dll(library, source.entry)
+            exported = KernelRecord.in_dll(library, source.entry)
         except ValueError:
             raise CompileError(f"the source defines no kernel named {source.entry}") from None
+        # A copy, whose fields can still be read once the library is gone.
+        self.record = KernelRecord.from_buffer_copy(exported)
 
 
 _dlclose = ctypes.CDLL(None).dlclose

@@ -26,8 +26,9 @@ int32 dp4a_unsigned(uint32 a, uint32 b, int32 sum) {
 uint32 permute_bytes(uint32 low, uint32 high, uint32 selector) {
   const uint64 bytes = uint64(high) << 32 | low;
   uint32 picked = 0;
-  for (int i = 0; i < 4; ++i)
+  for (int i = 0; i < 4; ++i) {
     picked |= uint32(uint8(bytes >> 8 * (selector >> 4 * i & 7))) << 8 * i;
+  }
   return picked;
 }
 

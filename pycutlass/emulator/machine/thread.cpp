@@ -13,6 +13,12 @@ void sync_warp() { meet(self->warp->meeting, "sync_warp"); }
 void sync_block() { meet(self->block->meeting, "sync_block"); }
 void sync_cluster() { meet(cluster->meeting, "sync_cluster"); }
 
+// The real one is a shuffle, which part of a warp cannot do alone.
+int warp_index() {
+  meet(self->warp->meeting, "warp_index");
+  return self->index / warp_threads;
+}
+
 bool elect_one() {
   meet(self->warp->meeting, "elect_one", [](Thread*) {});
   return self == self->warp->lanes;
@@ -39,8 +45,9 @@ Block& live_block(int rank, const char* instruction) {
     fault("%s names rank %d in a cluster of %d", instruction, rank, blocks);
   }
   Block& block = cluster->blocks[rank];
-  if (!block.meeting.alive)
+  if (!block.meeting.alive) {
     fault("%s reaches block %d, which has exited", instruction, block.index);
+  }
   return block;
 }
 

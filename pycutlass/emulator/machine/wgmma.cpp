@@ -103,7 +103,10 @@ void finish_products(Thread* members) {
 
 }  // namespace
 
-void wgmma_fence() { self->has_fenced_wgmma = true; }
+void wgmma_fence() {
+  meet(self->warp->meeting, "wgmma_fence");
+  self->has_fenced_wgmma = true;
+}
 
 void wgmma(uint32* d, int n, WgmmaOperand a, WgmmaOperand b, bool accumulate) {
   if (!self->has_fenced_wgmma) fault("no wgmma_fence comes before its first wgmma");
@@ -112,7 +115,10 @@ void wgmma(uint32* d, int n, WgmmaOperand a, WgmmaOperand b, bool accumulate) {
   self->wgmmas.queued.push_back({self->wgmmas.commits, n, d, a, b, accumulate});
 }
 
-void wgmma_commit() { ++self->wgmmas.commits; }
+void wgmma_commit() {
+  meet(self->warp->meeting, "wgmma_commit");
+  ++self->wgmmas.commits;
+}
 
 void wgmma_wait(int pending) {
   if (!self->wgmmas.has_due(pending)) return;

@@ -25,6 +25,7 @@ void sync_warp();
 void sync_cluster();
 uint32 shuffle_xor(uint32 value, int mask);
 bool elect_one();
+int warp_index();
 
 // Each returns `pointer` if an access of that size and alignment is allowed there.
 void* checked_global(const void* pointer, int bytes, const char* instruction);

@@ -26,8 +26,8 @@ using machine::sync_block;
 using machine::sync_cluster;
 using machine::sync_warp;
 using machine::thread_index;
+using machine::warp_index;
 
-DEVICE int warp_index() { return thread_index() / 32; }
 DEVICE int lane_index() { return thread_index() % 32; }
 
 // A fiber has no register budget to move.
