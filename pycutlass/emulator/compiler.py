@@ -34,8 +34,15 @@ _COMMON_FLAGS = (
     "-fno-asynchronous-unwind-tables",
 )
 _MACHINE_FLAGS = (*_COMMON_FLAGS, "-O2", "-fno-semantic-interposition", "-pthread")
-# A kernel finds libc and libm through the machine's library, which saves most of the linking.
-_KERNEL_FLAGS = (*_COMMON_FLAGS, "-Og", "-nostdlib", "-Werror=return-type", "-fmax-errors=5")
+_KERNEL_FLAGS = (
+    *_COMMON_FLAGS,
+    "-Og",  # the least compile and run time together; docs/emulator.md has the figures
+    "-nostdlib",  # libc and libm come through the machine's library, which saves most of the link
+    # Undefined behaviour that g++ and nvcc would each resolve in their own way.
+    "-Werror=return-type",
+    "-Werror=sequence-point",
+    "-fmax-errors=5",
+)
 
 
 def compile_machine() -> bytes:

@@ -87,7 +87,7 @@ def _narrow(name: str) -> Probe:
 def _round_to_integer(real: str, integer: str) -> Probe:
     limits = np.iinfo(np.dtype(integer))
     ends = np.array([limits.max + 1.0, 2.0**23 - 0.5, 1e30], real)
-    finite = np.concatenate([np.arange(0, 8, 0.25, real), ends, np.nextafter(ends, 0 * ends)])
+    finite = np.concatenate([np.arange(32, dtype=real) / 4, ends, np.nextafter(ends, 0 * ends)])
     finite = np.concatenate([finite, -finite])
     rounded = [min(max(round(value), limits.min), limits.max) for value in finite.tolist()]
     values = np.concatenate([finite, np.array([np.inf, -np.inf, np.nan], real)])

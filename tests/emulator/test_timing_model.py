@@ -35,7 +35,9 @@ def test_shuffle_and_election(snippets):
 def test_a_copy_is_poison_from_its_issue_to_the_wait_that_covers_it(snippets):
     body = """
       shared[0] = shared[1] = shared[2] = 5;
-      const auto report = [&](int row) { for (int i = 0; i < 3; ++i) data[3 * row + i] = shared[i]; };
+      const auto report = [&](int row) {
+        for (int i = 0; i < 3; ++i) data[3 * row + i] = shared[i];
+      };
       for (int i = 0; i < 3; ++i) {
         cp_async<4, Cache::all>(shared + i, data + 100 + i);
         if (i < 2) cp_async_commit_group();
