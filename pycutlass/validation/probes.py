@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.errors import ArgumentValueError
+from pycutlass.model.kernel import Constant, TypeName
 from pycutlass.runtime.driver import TENSOR_MAP_BYTES, Driver, TensorMapShape
-from pycutlass.runtime.source import Constant, KernelSource, TypeName, instantiate
+from pycutlass.runtime.source import KernelSource, instantiate
 
 PROBE_THREADS = 128  # as in probes/probe.cuh
 UNWRITTEN_BYTE = 0xA5  # what outputs hold before the launch

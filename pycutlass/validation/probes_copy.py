@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pycutlass.model.kernel import Constant, Enumerator
 from pycutlass.runtime.driver import TensorMapShape
-from pycutlass.runtime.source import Constant, Enumerator
 from pycutlass.validation.probes import (
     HOPPER,
     PROBE_THREADS,

@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from pycutlass.runtime.source import TypeName
+from pycutlass.model.kernel import TypeName
 from pycutlass.validation.probes import Probe, as_bytes, random_bytes, since
 
 NARROW_FLOATS: dict[str, np.dtype[Any]] = {

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pycutlass.runtime.source import TypeName
+from pycutlass.model.kernel import TypeName
 from pycutlass.validation.probes import (
     HOPPER,
     PROBE_THREADS,

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from pycutlass.emulator.driver import EmulatorDriver
-from pycutlass.runtime.source import TypeName
+from pycutlass.model.kernel import TypeName
 from pycutlass.validation.probes import Probe, run_probe
 from pycutlass.validation.probes_scalar import NARROW_FLOATS
 
