@@ -1,0 +1,133 @@
+// A warp's tile on the tensor cores of sm_80 and later, fed from registers.
+#pragma once
+#include "core/numeric.cuh"
+#include "core/shared_tile.cuh"
+#include "core/tile.cuh"
+#include "isa/ldmatrix.cuh"
+#include "isa/mma.cuh"
+
+namespace pycutlass {
+
+// `rows` of an operand for one step, as four registers for every 16 rows. Each register covers
+// half of those rows and half of the step's K; A and B want the quarters in different orders.
+template <class Layout, int rows, bool is_a>
+struct MmaFragment {
+  using T = typename Layout::Element;
+  using Register = Choose<is_same<T, double>, double, uint32>;
+  static constexpr int step_k = 8 * sizeof(Register) / sizeof(T);
+
+  Register at[rows / 16][4];
+
+  DEVICE void load(const char* tile, int first_row, int step) {
+#pragma unroll
+    for (int i = 0; i < rows / 16; ++i) {
+      if constexpr (is_same<T, double>) {
+        load_doubles(at[i], tile, first_row, 16 * i, step);
+      } else {
+        load_matrices(at[i], tile, first_row, 16 * i, step);
+      }
+    }
+  }
+
+ private:
+  static DEVICE int row_half(int quarter) { return is_a ? quarter % 2 : quarter / 2; }
+  static DEVICE int k_half(int quarter) { return is_a ? quarter / 2 : quarter % 2; }
+
+  // `row` and `k` differ by lane. The constant `more_` parts are kept out of the swizzle where
+  // they are whole periods of it, so that they become an instruction's offset.
+  static DEVICE const char* address(const char* tile, int row, int more_rows, int k, int more_k) {
+    if constexpr (Layout::k_major) {
+      return tile + Layout::offset(row, (k + more_k) * sizeof(T)) + more_rows * Layout::line_bytes;
+    } else {
+      return tile + Layout::offset(k, (row + more_rows) * sizeof(T)) + more_k * Layout::line_bytes;
+    }
+  }
+
+  static DEVICE void load_matrices(uint32 (&registers)[4], const char* tile, int first_row,
+                                   int more_rows, int step) {
+    static_assert(Layout::k_major || sizeof(T) == 2, "ldmatrix transposes 16-bit units only");
+    const int quarter = isa::lane_index() / 8, line = isa::lane_index() % 8;
+    const int row = first_row + 8 * row_half(quarter) + (Layout::k_major ? line : 0);
+    const int k = step_k / 2 * k_half(quarter) + (Layout::k_major ? 0 : line);
+    const auto words =
+        isa::ldmatrix<!Layout::k_major>(address(tile, row, more_rows, k, step * step_k));
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      registers[i] = is_same<T, tfloat32> ? isa::round_to_tf32(words.at[i]) : words.at[i];
+    }
+  }
+
+  // Any order of K serves if A and B agree. Giving a lane two neighbours spares the banks.
+  static DEVICE void load_doubles(double (&registers)[4], const char* tile, int first_row,
+                                  int more_rows, int step) {
+    const int row = first_row + isa::lane_index() / 4, k = isa::lane_index() % 4 * 2;
+#pragma unroll
+    for (int quarter = 0; quarter < 4; ++quarter) {
+      registers[quarter] = isa::load_shared<double>(address(
+          tile, row, more_rows + 8 * row_half(quarter), k + k_half(quarter), step * step_k));
+    }
+  }
+};
+
+template <class Config>
+class MmaAtom {
+  using A = typename Config::A;
+  using B = typename Config::B;
+
+ public:
+  using Sum = SumOf<A>;
+  using LayoutA = Swizzled<OperandTile<A, Config::tile_m, Config::tile_k, Config::a_k_major>>;
+  using LayoutB = Swizzled<OperandTile<B, Config::tile_n, Config::tile_k, Config::b_k_major>>;
+  using Rows = Spread<Config::warp_m, 8, 1>;
+  using Columns = Spread<Config::warp_n, 4, 2>;
+  static constexpr int band_rows = 16, band_pitch = 16;
+
+  struct Fragments {
+    MmaFragment<LayoutA, Config::warp_m, true> a;
+    MmaFragment<LayoutB, Config::warp_n, false> b;
+  };
+  static constexpr int steps = Config::tile_k / decltype(Fragments::a)::step_k;
+
+  DEVICE MmaAtom(int first_row, int first_column)
+      : first_row(first_row),
+        first_column(first_column),
+        row_lane(isa::lane_index() / 4),
+        column_lane(isa::lane_index() % 4) {}
+
+  DEVICE void load(Fragments& fragments, const char* stage, int step) const {
+    fragments.a.load(stage, first_row, step);
+    fragments.b.load(stage + LayoutA::bytes, first_column, step);
+  }
+
+  DEVICE void multiply(const Fragments& fragments) {
+#pragma unroll
+    for (int column = 0; column < Config::warp_n / 8; ++column) {
+      const auto& sixteen = fragments.b.at[column / 2];
+      const typename decltype(Fragments::b)::Register b[2] = {sixteen[column % 2 * 2],
+                                                              sixteen[column % 2 * 2 + 1]};
+#pragma unroll
+      for (int row = 0; row < Config::warp_m / 16; ++row) {
+        if constexpr (Config::promote) {
+          // float8 sums keep few bits inside the tensor core, so each is added up outside it.
+          Sum product[4] = {};
+          isa::mma_sync<A, B>(product, fragments.a.at[row], b);
+#pragma unroll
+          for (int i = 0; i < 4; ++i) sums_[row][column][i] += product[i];
+        } else {
+          isa::mma_sync<A, B>(sums_[row][column], fragments.a.at[row], b);
+        }
+      }
+    }
+  }
+
+  DEVICE Sum sum(int row_slot, int column_slot) const {
+    return sums_[row_slot / 2][column_slot / 2][row_slot % 2 * 2 + column_slot % 2];
+  }
+
+  const int first_row, first_column, row_lane, column_lane;
+
+ private:
+  Sum sums_[Config::warp_m / 16][Config::warp_n / 8][4] = {};
+};
+
+}  // namespace pycutlass

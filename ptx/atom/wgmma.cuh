@@ -1,0 +1,116 @@
+// A warpgroup's tile on Hopper's tensor cores, fed straight from shared memory.
+#pragma once
+#include "core/numeric.cuh"
+#include "core/tile.cuh"
+#include "isa/wgmma.cuh"
+
+namespace pycutlass {
+
+// `slabs` of 64 rows by the tile's width. Each warp holds a band of 16 rows of every slab.
+template <class Config, int slabs>
+class WgmmaAtom {
+  using A = typename Config::A;
+  using B = typename Config::B;
+  static constexpr int n = Config::tile_n;
+
+ public:
+  using Sum = SumOf<A>;
+  using Rows = Spread<16 * slabs, 8, 1>;
+  using Columns = Spread<n, 4, 2>;
+  static constexpr int band_rows = 16, band_pitch = 64;
+
+  DEVICE WgmmaAtom(int first_slab, int warp_in_group)
+      : first_row(64 * first_slab + 16 * warp_in_group),
+        row_lane(isa::lane_index() / 4),
+        column_lane(isa::lane_index() % 4),
+        first_slab_(first_slab) {}
+
+  // Starts on `depth` blocks, each 128 bytes of K of A and then of B. `first` begins a new sum.
+  template <int depth, int a_bytes, int block_bytes>
+  DEVICE void start(uint32 stage, bool first) {
+    if constexpr (Config::promote) {
+      // float8 sums keep about 14 bits inside the tensor core, so each block is added up outside.
+      // The block's other warpgroup has the tensor cores meanwhile.
+#pragma unroll
+      for (int i = 0; i < depth * slabs; ++i) {
+        const uint32 block = stage + i / slabs * block_bytes;
+        uint32 product[n / 2];
+        isa::wgmma_fence();
+        multiply_block(product, block, block + a_bytes, i % slabs, true);
+        isa::wgmma_commit();
+        isa::wgmma_wait<0>();
+        isa::pin_registers(product);
+        add(sums_[i % slabs], product);
+      }
+    } else {
+      isa::wgmma_fence();
+#pragma unroll
+      for (int i = 0; i < depth * slabs; ++i) {
+        const uint32 block = stage + i / slabs * block_bytes;
+        multiply_block(sums_[i % slabs], block, block + a_bytes, i % slabs, first && i < slabs);
+      }
+      isa::wgmma_commit();
+    }
+  }
+
+  // Whether `start` returns with its stage still being read.
+  static constexpr bool runs_behind = !Config::promote;
+
+  DEVICE void wait_for_previous() { isa::wgmma_wait<1>(); }
+
+  DEVICE void wait_for_all() {
+    isa::wgmma_wait<0>();
+#pragma unroll
+    for (int slab = 0; slab < slabs; ++slab) isa::pin_registers(sums_[slab]);
+  }
+
+  DEVICE void clear() {
+    if constexpr (Config::promote) {
+#pragma unroll
+      for (int i = 0; i < slabs * n / 2; ++i) sums_[i % slabs][i / slabs] = 0;
+    }
+  }
+
+  DEVICE Sum sum(int row_slot, int column_slot) const {
+    return isa::bit_cast<Sum>(
+        sums_[row_slot / 2][column_slot / 2 * 4 + row_slot % 2 * 2 + column_slot % 2]);
+  }
+
+  static constexpr int first_column = 0;
+  const int first_row, row_lane, column_lane;
+
+ private:
+  // Tiles have TMA's 128-byte swizzle: 1,024 bytes to every eight lines, and where lines are
+  // values of K, 8,192 bytes to every 64 rows. Addresses and strides count in 16 bytes.
+  template <bool k_major>
+  static DEVICE uint64 descriptor(uint32 tile, int step) {
+    constexpr uint64 swizzle_128 = uint64(1) << 62, eight_lines = uint64(1024 / 16) << 32;
+    constexpr uint32 next_rows = (k_major ? 1 : 8192 / 16) << 16;
+    const uint32 start = tile % (1 << 18) / 16 + step * (k_major ? 32 : 16 * 128) / 16;
+    return swizzle_128 | eight_lines | (next_rows + start);
+  }
+
+  DEVICE void multiply_block(uint32 (&sums)[n / 2], uint32 a, uint32 b, int slab,
+                             bool first) const {
+    a += (first_slab_ + slab) * 64 * 128;
+#pragma unroll
+    for (int step = 0; step < 4; ++step) {
+      isa::wgmma<A, B, n, !Config::a_k_major, !Config::b_k_major>(
+          sums, descriptor<Config::a_k_major>(a, step), descriptor<Config::b_k_major>(b, step),
+          !first || step > 0);
+    }
+  }
+
+  static DEVICE void add(uint32 (&sums)[n / 2], const uint32 (&product)[n / 2]) {
+#pragma unroll
+    for (int i = 0; i < n / 2; ++i) {
+      sums[i] =
+          isa::bit_cast<uint32>(isa::bit_cast<float>(sums[i]) + isa::bit_cast<float>(product[i]));
+    }
+  }
+
+  int first_slab_;
+  uint32 sums_[slabs][n / 2];
+};
+
+}  // namespace pycutlass

@@ -1,0 +1,123 @@
+// The parts of a kernel's parameter block. pycutlass/runtime/parameters.py mirrors them.
+#pragma once
+#include "isa/thread.cuh"
+
+namespace pycutlass {
+
+// Which matrix of a batch of up to two dimensions.
+struct Batch {
+  int inner, outer;
+};
+
+// Strides are in bytes, and 0 where a dimension is broadcast. Both operands have K along columns.
+struct Matrix {
+  char* data;
+  int64 row_stride, column_stride, inner_stride, outer_stride;
+
+  DEVICE char* at(Batch batch, int row, int column) const {
+    return data + batch.outer * outer_stride + batch.inner * inner_stride + row * row_stride +
+           column * column_stride;
+  }
+};
+
+union Scalar {
+  double real;
+  int64 integer;
+
+  template <class Math>
+  DEVICE Math as() const {
+    return is_integer<Math> ? Math(integer) : Math(real);
+  }
+};
+
+// Vectors are small, so their type is a run-time value and costs no extra kernel.
+enum class VectorType : int32 {
+  int8,
+  uint8,
+  int16,
+  int32,
+  int64,
+  float16,
+  bfloat16,
+  float32,
+  float64
+};
+
+// One value a row or column: `factor` times what is stored, or `factor` alone without data.
+struct Vector {
+  const char* data;
+  int64 stride, inner_stride, outer_stride;
+  Scalar factor;
+  VectorType type;
+  int32 element_bytes;
+};
+
+// Division of a number below 2^31, by a multiplication that the host worked out.
+struct Divisor {
+  uint32 value, multiplier, shift;
+
+  // Returns the remainder and leaves the quotient in `number`.
+  DEVICE int split(int& number) const {
+    const int whole = number;
+    number = uint64(uint32(whole)) * multiplier >> shift;
+    return whole - number * value;
+  }
+};
+
+// The order of work, as the Launcher laid it out. See schedule/raster.cuh.
+struct Raster {
+  int32 work_items;
+  Divisor tiles, inner_batches, slices;
+  Divisor strip_tiles, strip_width, last_strip_width;
+  int32 whole_strips, strip_length, strips_of_columns;
+  int32 slice_k, k;
+};
+
+enum class StoreWidth : int32 { element, wide, tma };
+
+struct EpilogueParameters {
+  Matrix out, c;
+  Vector factors[6];  // row scale, column scale, row bias, column bias, out scale, out zero point
+  Vector offsets[4];  // row zero point, column zero point, row sum, column sum
+  Scalar beta;
+  int32 m, n, k;
+  StoreWidth store_width;
+};
+
+struct MultistageParameters {
+  Matrix a, b;
+  Raster raster;
+  EpilogueParameters epilogue;
+};
+
+struct WarpSpecializedParameters {
+  TensorMap a_map, b_map, out_map;
+  Matrix a, b;
+  Raster raster;
+  int32 prefetch_k;
+  EpilogueParameters epilogue;
+};
+
+struct FinishParameters {
+  Matrix partial_sums;
+  int32 slices;
+  Raster raster;
+  EpilogueParameters epilogue;
+};
+
+// For the passes that rearrange or add up one operand.
+struct PassParameters {
+  Matrix source, target;
+  int32 rows, columns;
+  Divisor across, blocks_per_matrix, inner_batches;
+
+  // Returns this block's matrix, and leaves its place among that matrix's blocks in `block`.
+  DEVICE Batch locate(int& block) const {
+    int matrix = isa::block_index();
+    block = blocks_per_matrix.split(matrix);
+    const int inner = inner_batches.split(matrix);
+    return {inner, matrix};
+  }
+};
+
+}  // namespace pycutlass

@@ -1,0 +1,43 @@
+// The activations, as PyTorch defines them. NaN passes through each.
+#pragma once
+#include "core/numeric.cuh"
+
+namespace pycutlass {
+
+enum class Activation { none, relu, leaky_relu, gelu, gelu_tanh, silu, sigmoid, tanh, hardswish };
+
+// x * sigmoid(gate)
+DEVICE float gated(float x, float gate) { return isa::fast_divide(x, 1 + isa::fast_exp(-gate)); }
+DEVICE float error_function(float x) { return erff(x); }
+DEVICE float hyperbolic_tangent(float x) { return tanhf(x); }
+
+// These are long, and an epilogue repeats its activation for every accumulator.
+static DEVICE_OUTLINED double gated(double x, double gate) { return x / (1 + exp(-gate)); }
+static DEVICE_OUTLINED double error_function(double x) { return erf(x); }
+static DEVICE_OUTLINED double hyperbolic_tangent(double x) { return tanh(x); }
+
+template <Activation activation, class T>
+DEVICE T activate(T x) {
+  if constexpr (activation == Activation::none) {
+    return x;
+  } else if constexpr (activation == Activation::relu) {
+    return most(x, T(0));
+  } else if constexpr (activation == Activation::leaky_relu) {
+    return x < 0 ? T(0.01) * x : x;
+  } else if constexpr (activation == Activation::gelu) {
+    return T(0.5) * x * (1 + error_function(T(0.7071067811865476) * x));
+  } else if constexpr (activation == Activation::gelu_tanh) {
+    // (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative x.
+    return gated(x, T(1.5957691216057308) * x * multiply_add(T(0.044715) * x, x, T(1)));
+  } else if constexpr (activation == Activation::silu) {
+    return gated(x, x);
+  } else if constexpr (activation == Activation::sigmoid) {
+    return gated(T(1), x);
+  } else if constexpr (activation == Activation::tanh) {
+    return hyperbolic_tangent(x);
+  } else {
+    return x * (clamp(x + 3, T(0), T(6)) * T(1.0 / 6));
+  }
+}
+
+}  // namespace pycutlass

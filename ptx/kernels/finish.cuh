@@ -1,0 +1,57 @@
+// Adds split-K's partial sums, always in the same order, and applies the epilogue. With no slices
+// it is the whole of a product over an empty K.
+#pragma once
+#include "epilogue/arithmetic.cuh"
+#include "schedule/raster.cuh"
+
+namespace pycutlass {
+
+template <class Config>
+struct Finish {
+  using Parameters = FinishParameters;
+  using Sum = typename Config::Sum;
+  static constexpr int threads = Config::tile_m * Config::tile_n / 2, blocks_per_sm = 1;
+  static_assert(sizeof(TileVectors<Config>) <= Config::shared_bytes);
+
+  static DEVICE void run(const Parameters& parameters) {
+    const EpilogueParameters& epilogue = parameters.epilogue;
+    const Tile tile =
+        tile_of<Config::tile_m, Config::tile_n>(parameters.raster, isa::block_index());
+    const int row = 2 * isa::thread_index() / Config::tile_n;
+    const int column = 2 * isa::thread_index() % Config::tile_n;
+    const int columns_left = tile.row + row < epilogue.m ? epilogue.n - tile.column - column : 0;
+    isa::wait_for_previous_kernel();
+    isa::let_next_kernel_start();
+
+    Packed<Sum, 2> sums{};
+    if (columns_left > 0)
+      sums = add_slices(parameters, tile.batch, tile.row + row, tile.column + column);
+    auto& vectors = *reinterpret_cast<TileVectors<Config>*>(isa::shared_memory());
+    vectors.load(epilogue, tile, isa::thread_index(), threads);
+    isa::sync_block();
+    if (columns_left <= 0) return;
+
+    const auto pair =
+        Arithmetic<Config>(epilogue, vectors, tile).finish(sums.at[0], sums.at[1], row, column);
+    char* target = epilogue.out.at(tile.batch, tile.row + row, tile.column + column);
+    isa::store_global(target, pair.at[0]);
+    if (columns_left > 1) isa::store_global(target + epilogue.out.column_stride, pair.at[1]);
+  }
+
+ private:
+  // The rows of partial sums are padded, so a pair can always be read.
+  static DEVICE Packed<Sum, 2> add_slices(const Parameters& parameters, Batch batch, int row,
+                                          int column) {
+    const Matrix& partial = parameters.partial_sums;
+    const char* source = partial.at({batch.inner, batch.outer * parameters.slices}, row, column);
+    Packed<Sum, 2> sums{};
+#pragma unroll 8
+    for (int slice = 0; slice < parameters.slices; ++slice) {
+      const auto pair = isa::load_global<Packed<Sum, 2>>(source + slice * partial.outer_stride);
+      for (int i = 0; i < 2; ++i) sums.at[i] = multiply_add(pair.at[i], Sum(1), sums.at[i]);
+    }
+    return sums;
+  }
+};
+
+}  // namespace pycutlass

@@ -1,0 +1,162 @@
+// The wgmma family: persistent blocks whose warps each keep to one job.
+//
+// Warp 0 feeds the ring, and warps 1 to 3 stage each tile's scales and biases. The warpgroups
+// after them multiply and store. They work as one team on every tile (cooperative), or as two
+// teams that take tiles in turn, one storing while the other multiplies (ping-pong).
+#pragma once
+#include "atom/wgmma.cuh"
+#include "epilogue/warp_epilogue.cuh"
+#include "mainloop/warp_specialized.cuh"
+#include "schedule/raster.cuh"
+
+namespace pycutlass {
+
+template <class Config>
+struct WgmmaGemm {
+  using Parameters = WarpSpecializedParameters;
+  static constexpr int teams = Config::teams, team_warps = 4 * Config::warpgroups / teams;
+  static constexpr int threads = 128 * (1 + Config::warpgroups);
+  static constexpr int blocks_per_sm = Config::blocks_per_sm;
+  static constexpr int cluster_blocks = Config::cluster_m * Config::cluster_n;
+  static constexpr int vector_threads = 96;
+
+  // A tile of fewer than 64 rows still multiplies 64. The extra ones read on into the ring and
+  // are thrown away, which costs less than loading them.
+  static constexpr int slabs = ceil_div(Config::tile_m, 16 * team_warps);
+  using Atom = WgmmaAtom<Config, slabs>;
+  using Stage = StageShape<Config>;
+  using Vectors = TileVectors<Config>;
+
+  struct Team {
+    Vectors vectors;
+    uint64 vectors_full, vectors_empty, turn;
+  };
+  static constexpr int storing_warps = teams * least(+team_warps, Config::tile_m / 16);
+  static constexpr int fixed_bytes = storing_warps * Config::staging_bytes + teams * sizeof(Team);
+  static constexpr int stages = (Config::shared_bytes - fixed_bytes) / (Stage::bytes + 16);
+  using Ring = TmaRing<Config, stages>;
+
+  struct Memory {
+    char ring[stages * Stage::bytes];
+    char staging[storing_warps][Config::staging_bytes];
+    Team team[teams];
+    RingBarriers<stages> barriers;
+  };
+  static_assert(sizeof(Memory) <= Config::shared_bytes);
+  static_assert(Config::tile_m >= 64 ||
+                (teams == 1 && Stage::block_bytes + fixed_bytes >= 64 * 128));
+
+  static DEVICE void run(const Parameters& parameters) {
+    Memory& memory = *reinterpret_cast<Memory*>(isa::shared_memory());
+    const int warp = isa::warp_index();
+    if (warp == 0 && isa::elect_one()) prefetch(parameters);
+    if (warp == 1 && isa::elect_one()) init_barriers(memory);
+    isa::sync_block();
+    if constexpr (cluster_blocks > 1) isa::sync_cluster();
+    isa::wait_for_previous_kernel();
+    isa::let_next_kernel_start();
+
+    if (warp < 4) {
+      if constexpr (Config::warpgroups == 2) isa::shrink_registers<40>();
+      if (warp == 0) {
+        if (isa::elect_one()) feed_ring(parameters, memory);
+      } else if constexpr (Vectors::needed) {
+        stage_vectors(parameters, memory);
+      }
+    } else {
+      if constexpr (Config::warpgroups == 2) isa::grow_registers<232>();
+      multiply_and_store(parameters, memory, warp - 4);
+    }
+  }
+
+ private:
+  static DEVICE int rank() { return cluster_blocks > 1 ? isa::cluster_rank() : 0; }
+
+  static DEVICE Tile tile_at(const Parameters& parameters, int item) {
+    return tile_of<Config::tile_m, Config::tile_n, Config::cluster_m, Config::cluster_n>(
+        parameters.raster, item, rank());
+  }
+
+  // Calls `visit(tile, team, parity)` for this block's tiles; `parity` counts that team's tiles.
+  template <class Visit>
+  static DEVICE void for_each_tile(const Parameters& parameters, Visit visit) {
+    uint32 count = 0;
+#pragma unroll 1
+    for (uint32 item = isa::block_index() / cluster_blocks; item < parameters.raster.work_items;
+         item += isa::grid_blocks() / cluster_blocks, ++count) {
+      visit(tile_at(parameters, item), count % teams, count / teams % 2);
+    }
+  }
+
+  static DEVICE typename Stage::StreamB stream_b(const Parameters& parameters, const Tile& tile) {
+    return {parameters.b_map, parameters.b, tile.batch, tile.column, rank()};
+  }
+
+  // B is as a rule a weight, far from L2. Asking for it early keeps memory busy while the kernel
+  // before this one ends, and is safe even if that kernel writes it.
+  static DEVICE void prefetch(const Parameters& parameters) {
+    isa::tma_prefetch_map(parameters.a_map);
+    isa::tma_prefetch_map(parameters.b_map);
+    const Tile tile = tile_at(parameters, isa::block_index() / cluster_blocks);
+    const auto b = stream_b(parameters, tile);
+#pragma unroll 1
+    for (int k = 0; k < least(parameters.prefetch_k, tile.k_length); k += Stage::block_k) {
+      b.prefetch(tile.k_begin + k);
+    }
+    if (parameters.epilogue.store_width == StoreWidth::tma)
+      isa::tma_prefetch_map(parameters.out_map);
+  }
+
+  static DEVICE void init_barriers(Memory& memory) {
+    memory.barriers.init(team_warps * cluster_blocks);
+#pragma unroll
+    for (Team& team : memory.team) {
+      isa::mbarrier_init(&team.vectors_full, vector_threads);
+      isa::mbarrier_init(&team.vectors_empty, 32 * team_warps);
+      isa::mbarrier_init(&team.turn, team_warps);
+    }
+    isa::mbarrier_fence_init();
+  }
+
+  static DEVICE void feed_ring(const Parameters& parameters, Memory& memory) {
+    Ring ring(memory.ring, memory.barriers);
+    for_each_tile(parameters, [&](const Tile& tile, int, int) {
+      ring.produce({parameters.a_map, parameters.a, tile.batch, tile.row, rank()},
+                   stream_b(parameters, tile), tile);
+    });
+    if constexpr (cluster_blocks > 1) ring.wait_until_drained();
+  }
+
+  static DEVICE void stage_vectors(const Parameters& parameters, Memory& memory) {
+    for_each_tile(parameters, [&](const Tile& tile, int owner, int parity) {
+      Team& team = memory.team[owner];
+      isa::mbarrier_wait(&team.vectors_empty, parity ^ 1);
+      team.vectors.load(parameters.epilogue, tile, isa::thread_index() - 32, vector_threads);
+      isa::mbarrier_arrive(&team.vectors_full);
+    });
+  }
+
+  static DEVICE void multiply_and_store(const Parameters& parameters, Memory& memory, uint32 warp) {
+    const int own = warp / team_warps;
+    Team& team = memory.team[own];
+    Ring ring(memory.ring, memory.barriers);
+    StoreFor<Config, Atom, true> store(parameters.epilogue, &parameters.out_map,
+                                       memory.staging[warp % storing_warps]);
+    for_each_tile(parameters, [&](const Tile& tile, int owner, int parity) {
+      if (teams > 1 && owner != own) return ring.skip(tile);
+      // A barrier knows only its phase's parity, so a team must not look a lap ahead in the ring.
+      if constexpr (teams > 1) isa::mbarrier_wait(&team.turn, own == 0 ? parity ^ 1 : parity);
+      Atom atom(warp % team_warps / 4 * slabs, warp % 4);
+      ring.consume(atom, tile, [&] {
+        if (teams > 1 && isa::lane_index() == 0)
+          isa::mbarrier_arrive(&memory.team[teams - 1 - own].turn);
+      });
+      if constexpr (Vectors::needed) isa::mbarrier_wait(&team.vectors_full, parity);
+      run_epilogue(atom, store, parameters.epilogue, team.vectors, tile);
+      if constexpr (Vectors::needed) isa::mbarrier_arrive(&team.vectors_empty);
+    });
+    store.drain();
+  }
+};
+
+}  // namespace pycutlass

@@ -1,0 +1,96 @@
+// One operand's tiles on their way from global memory into the ring, by cp.async.
+#pragma once
+#include "core/numeric.cuh"
+#include "core/parameters.cuh"
+#include "isa/cp_async.cuh"
+
+namespace pycutlass {
+
+// Each thread copies the same chunk of every `lines_per_pass`-th line. Rows past the edge hold
+// whatever was there before: they reach only results that are never stored.
+template <class Layout, int threads, int copy_bytes>
+class StridedStream {
+  static constexpr int element_bytes = sizeof(typename Layout::Element);
+  static constexpr int chunks = Layout::line_bytes / copy_bytes;
+  static constexpr int lines_per_pass = threads / chunks;
+  static constexpr int passes = Layout::lines / lines_per_pass;
+  static constexpr auto cache = copy_bytes == 16 ? isa::Cache::global : isa::Cache::all;
+  static_assert(threads % chunks == 0 && Layout::lines % lines_per_pass == 0);
+
+ public:
+  DEVICE StridedStream(const Matrix& matrix, Batch batch, int row, int rows, int k_begin)
+      : line_(uint32(isa::thread_index()) / chunks),
+        byte_(uint32(isa::thread_index()) % chunks * copy_bytes),
+        pitch_(Layout::k_major ? matrix.row_stride : matrix.column_stride),
+        source_(matrix.at(batch, row, k_begin) + line_ * pitch_ + byte_) {
+    const int rows_left = least(rows - row, +Layout::rows);
+    inside_ = Layout::k_major ? rows_left - line_ : bytes_before(rows_left);
+  }
+
+  // Copies the tile that is `tiles_ahead` on, with zeros after its first `k_left` values of K.
+  DEVICE void fetch_partial(char* stage, int tiles_ahead, int k_left) const {
+    const char* source = source_ + tiles_ahead * tile_stride();
+#pragma unroll
+    for (int pass = 0; pass < passes; ++pass) {
+      const int line = pass * lines_per_pass;
+      const int valid = Layout::k_major ? (line < inside_ ? bytes_before(k_left) : 0)
+                                        : (line_ + line < k_left ? inside_ : 0);
+      isa::cp_async_zero_fill<copy_bytes, cache>(target(stage, line), source + line * pitch_,
+                                                 valid);
+    }
+  }
+
+  // Copies one of `parts` shares of the next whole tile; the last share moves the stream on.
+  DEVICE void fetch(char* stage, int part, int parts, bool wanted) {
+    const int inside = wanted ? inside_ : 0;
+#pragma unroll
+    for (int pass = 0; pass < passes; ++pass) {
+      if (pass * parts / passes != part) continue;
+      const int line = pass * lines_per_pass;
+      const char* source = source_ + line * pitch_;
+      if constexpr (Layout::k_major) {
+        isa::cp_async_if<copy_bytes, cache>(target(stage, line), source, line < inside);
+      } else {
+        isa::cp_async_zero_fill<copy_bytes, cache>(target(stage, line), source, inside);
+      }
+    }
+    if (part == parts - 1) source_ += tile_stride();
+  }
+
+ private:
+  DEVICE int bytes_before(int element) const {
+    return clamp(element * element_bytes - byte_, 0, copy_bytes);
+  }
+  DEVICE int64 tile_stride() const {
+    return Layout::k_major ? Layout::line_bytes : Layout::k * pitch_;
+  }
+  // Layouts repeat every eight lines, and saying so lets passes share an address register.
+  DEVICE char* target(char* stage, int line) const {
+    return stage + Layout::offset(line_ + line % 8, byte_) + Layout::offset(line / 8 * 8, 0);
+  }
+
+  int line_, byte_;
+  int64 pitch_;
+  const char* source_;
+  int inside_;  // K-major: lines before the edge. Otherwise: this chunk's bytes before it.
+};
+
+// A and B, advancing together. A stage holds A's tile and then B's.
+template <class LayoutA, class LayoutB, int threads, int a_copy_bytes, int b_copy_bytes>
+struct StreamPair {
+  static constexpr int stage_bytes = LayoutA::bytes + LayoutB::bytes;
+
+  StridedStream<LayoutA, threads, a_copy_bytes> a;
+  StridedStream<LayoutB, threads, b_copy_bytes> b;
+
+  DEVICE void fetch_partial(char* stage, int tiles_ahead, int k_left) const {
+    a.fetch_partial(stage, tiles_ahead, k_left);
+    b.fetch_partial(stage + LayoutA::bytes, tiles_ahead, k_left);
+  }
+  DEVICE void fetch(char* stage, int part, int parts, bool wanted) {
+    a.fetch(stage, part, parts, wanted);
+    b.fetch(stage + LayoutA::bytes, part, parts, wanted);
+  }
+};
+
+}  // namespace pycutlass

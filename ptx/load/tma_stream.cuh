@@ -1,0 +1,54 @@
+// One operand's blocks, each 128 bytes of K deep, on their way into the ring by TMA.
+#pragma once
+#include "core/parameters.cuh"
+#include "isa/tma.cuh"
+
+namespace pycutlass {
+
+// A K-major block is one box of `rows` lines. Otherwise it is a box for every 64 rows, whose lines
+// are values of K. When `sharers` blocks of a cluster need the same data, each loads its share of
+// every box's lines and sends it to all.
+template <class T, int rows, bool k_major, int sharers>
+class TmaStream {
+  static constexpr int boxes = k_major ? 1 : rows / 64;
+  static constexpr int share_lines = (k_major ? rows : 64) / sharers;
+  static_assert(share_lines % 8 == 0 && (k_major || (sizeof(T) == 2 && rows % 64 == 0)));
+
+ public:
+  static constexpr int block_bytes = rows * 128;
+
+  DEVICE TmaStream(const TensorMap& map, const Matrix& matrix, Batch batch, int row, int rank)
+      : map_(map),
+        batch_{matrix.inner_stride ? batch.inner : 0, matrix.outer_stride ? batch.outer : 0},
+        row_(row),
+        first_line_(sharers > 1 ? rank * share_lines : 0) {}
+
+  DEVICE void fetch(char* block, int k, uint64* barrier) const {
+#pragma unroll
+    for (int box = 0; box < boxes; ++box) {
+      char* target = block + (box * 64 + first_line_) * 128;
+      if constexpr (sharers > 1) {
+        isa::tma_load_multicast(target, map_, origin(box, k), barrier, (1 << sharers) - 1);
+      } else {
+        isa::tma_load(target, map_, origin(box, k), barrier);
+      }
+    }
+  }
+
+  DEVICE void prefetch(int k) const {
+#pragma unroll
+    for (int box = 0; box < boxes; ++box) isa::tma_prefetch(map_, origin(box, k));
+  }
+
+ private:
+  DEVICE isa::BoxOrigin origin(int box, int k) const {
+    return {k_major ? k : row_ + box * 64, (k_major ? row_ : k) + first_line_, batch_.inner,
+            batch_.outer};
+  }
+
+  const TensorMap& map_;
+  Batch batch_;
+  int row_, first_line_;
+};
+
+}  // namespace pycutlass

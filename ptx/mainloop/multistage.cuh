@@ -1,0 +1,52 @@
+// Global memory, through a ring of shared-memory stages, into double-buffered register fragments.
+#pragma once
+#include "load/strided_stream.cuh"
+
+namespace pycutlass {
+
+// Adds `k_length` values of K into the atom. On return the ring is free for other use.
+template <int stages, class Atom, class Streams>
+DEVICE void run_multistage(Atom& atom, Streams& streams, char* ring, int k_length) {
+  constexpr int tile_k = Atom::LayoutA::k, steps = Atom::steps;
+  constexpr int stage_bytes = Streams::stage_bytes;
+  static_assert(stages >= 2 && steps % 2 == 0);
+
+  // The last tile of K, the only one that may be partial, goes first. The others need no K test.
+  const int whole_tiles = (k_length - 1) / tile_k;
+  streams.fetch_partial(ring, whole_tiles, k_length - whole_tiles * tile_k);
+  isa::cp_async_commit_group();
+#pragma unroll
+  for (int stage = 1; stage < stages - 1; ++stage) {
+    streams.fetch(ring + stage * stage_bytes, 0, 1, stage <= whole_tiles);
+    isa::cp_async_commit_group();
+  }
+
+  isa::cp_async_wait_group<stages - 2>();
+  isa::sync_block();
+  int reading = 0, filling = (stages - 1) * stage_bytes;
+  typename Atom::Fragments fragments[2];
+  atom.load(fragments[0], ring, 0);
+
+#pragma unroll 1
+  for (int tiles_left = whole_tiles; tiles_left >= 0; --tiles_left) {
+#pragma unroll
+    for (int step = 0; step < steps; ++step) {
+      if (step == steps - 1) {
+        // Past this barrier the next stage has landed, and nobody reads this one any more.
+        isa::cp_async_commit_group();
+        isa::cp_async_wait_group<stages - 2>();
+        isa::sync_block();
+        filling = reading;
+        reading = reading == (stages - 1) * stage_bytes ? 0 : reading + stage_bytes;
+      }
+      atom.load(fragments[(step + 1) % 2], ring + reading, (step + 1) % steps);
+      if (step < steps - 1)
+        streams.fetch(ring + filling, step, steps - 1, tiles_left >= stages - 1);
+      atom.multiply(fragments[step % 2]);
+    }
+  }
+  isa::cp_async_wait_all();
+  isa::sync_block();
+}
+
+}  // namespace pycutlass

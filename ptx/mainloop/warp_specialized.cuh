@@ -1,0 +1,128 @@
+// One thread fills a ring of stages by TMA, and warpgroups drain it by wgmma. Each stage has two
+// mbarriers: `full` when its bytes have landed, `empty` when every warp that reads it is done.
+#pragma once
+#include "core/numeric.cuh"
+#include "core/tile.cuh"
+#include "isa/mbarrier.cuh"
+#include "load/tma_stream.cuh"
+
+namespace pycutlass {
+
+template <class Config>
+struct StageShape {
+  using StreamA =
+      TmaStream<typename Config::A, Config::tile_m, Config::a_k_major, Config::cluster_n>;
+  using StreamB =
+      TmaStream<typename Config::B, Config::tile_n, Config::b_k_major, Config::cluster_m>;
+  static constexpr int block_k = 128 / sizeof(typename Config::A);
+  static constexpr int depth = Config::tile_k / block_k;
+  static constexpr int block_bytes = StreamA::block_bytes + StreamB::block_bytes;
+  static constexpr int bytes = depth * block_bytes;
+};
+
+template <int stages>
+struct RingBarriers {
+  uint64 full[stages], empty[stages];
+
+  DEVICE void init(int reading_warps) {
+#pragma unroll 1
+    for (int stage = 0; stage < stages; ++stage) {
+      isa::mbarrier_init(&full[stage], 1);
+      isa::mbarrier_init(&empty[stage], reading_warps);
+    }
+  }
+};
+
+// One thread's place in the ring. It carries on from tile to tile.
+template <class Config, int stages>
+class TmaRing {
+  using Stage = StageShape<Config>;
+  static constexpr int cluster_blocks = Config::cluster_m * Config::cluster_n;
+  static_assert(stages >= 2 && cluster_blocks <= 2);
+
+ public:
+  DEVICE TmaRing(char* ring, RingBarriers<stages>& barriers) : ring_(ring), barriers_(barriers) {}
+
+  // TMA reads zeros past the end of K, so a partial tile needs no care.
+  DEVICE void produce(const typename Stage::StreamA& a, const typename Stage::StreamB& b,
+                      const Tile& tile) {
+#pragma unroll 1
+    for (int k = tile.k_begin; k < tile.k_begin + tile.k_length; k += Config::tile_k) {
+      isa::mbarrier_wait(&barriers_.empty[stage_], lap_ ^ 1);
+      uint64* full = &barriers_.full[stage_];
+      isa::mbarrier_arrive_expecting(full, Stage::bytes);
+#pragma unroll
+      for (int i = 0; i < Stage::depth; ++i) {
+        char* block = ring_ + stage_ * Stage::bytes + i * Stage::block_bytes;
+        b.fetch(block + Stage::StreamA::block_bytes, k + i * Stage::block_k, full);
+        a.fetch(block, k + i * Stage::block_k, full);
+      }
+      advance();
+    }
+  }
+
+  // A block must outlive its neighbour's last arrival on its barriers.
+  DEVICE void wait_until_drained() {
+#pragma unroll 1
+    for (int i = 0; i < stages; ++i) {
+      isa::mbarrier_wait(&barriers_.empty[stage_], lap_ ^ 1);
+      advance();
+    }
+  }
+
+  // Sums the tile into the atom, and calls `on_last_started` once the tensor cores have all of it.
+  template <class Atom, class Callback>
+  DEVICE void consume(Atom& atom, const Tile& tile, Callback on_last_started) {
+    atom.clear();
+    int previous = -1;
+    int k = 0;
+#pragma unroll 1
+    do {
+      isa::mbarrier_wait(&barriers_.full[stage_], lap_);
+      atom.template start<Stage::depth, Stage::StreamA::block_bytes, Stage::block_bytes>(
+          isa::shared_address(ring_) + stage_ * Stage::bytes, k == 0);
+      if constexpr (Atom::runs_behind) {
+        atom.wait_for_previous();
+        if (k > 0) release(previous);
+        previous = stage_;
+      } else {
+        release(stage_);
+      }
+      advance();
+      k += Config::tile_k;
+    } while (k < tile.k_length);
+    on_last_started();
+    if constexpr (Atom::runs_behind) {
+      atom.wait_for_all();
+      release(previous);
+    }
+  }
+
+  // Steps over a tile that is another team's.
+  DEVICE void skip(const Tile& tile) {
+    const uint32 position = stage_ + ceil_div(tile.k_length, Config::tile_k);
+    lap_ ^= position / stages % 2;
+    stage_ = position % stages;
+  }
+
+ private:
+  DEVICE void advance() {
+    if (++stage_ == stages) stage_ = 0, lap_ ^= 1;
+  }
+
+  // Every block of the cluster writes into this stage, so each is told.
+  DEVICE void release(int stage) {
+    const int lane = isa::lane_index();
+    if constexpr (cluster_blocks > 1) {
+      if (lane < cluster_blocks) isa::mbarrier_arrive_at(&barriers_.empty[stage], lane);
+    } else {
+      if (lane == 0) isa::mbarrier_arrive(&barriers_.empty[stage]);
+    }
+  }
+
+  char* ring_;
+  RingBarriers<stages>& barriers_;
+  int stage_ = 0, lap_ = 0;
+};
+
+}  // namespace pycutlass
