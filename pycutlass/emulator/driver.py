@@ -73,6 +73,9 @@ class EmulatorDriver:
         # It holds no library, so launches that callers keep do not defeat the cache's bound.
         return partial(self._launch, source, blocks)
 
+    def has_loaded(self, source: KernelSource) -> bool:
+        return False
+
     def precompile(self, source: KernelSource) -> None:
         compile_kernel(source, self._ptx_folder)
         Machine.get()

@@ -45,6 +45,9 @@ class Driver(Protocol):
     def prepare(self, source: KernelSource, blocks: int) -> Launch:
         """Compile and load the kernel, or find it cached, and fix its grid."""
 
+    def has_loaded(self, source: KernelSource) -> bool:
+        """Whether `prepare` is known to need no compiler."""
+
     def precompile(self, source: KernelSource) -> None:
         """Fill the disk cache. Threads may call this in parallel."""
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from pycutlass.model.kernel import Constant, Enumerator, TypeName
+
 PTX_FOLDER = (Path(__file__).parent.parent / "ptx").resolve()
 
 
@@ -20,23 +22,6 @@ class KernelSource:
     threads: int
     shared_bytes: int = 0
     cluster_blocks: int = 1
-
-
-@dataclass(frozen=True)
-class TypeName:
-    """A constant that is a C++ type."""
-
-    name: str
-
-
-@dataclass(frozen=True)
-class Enumerator:
-    """A constant that is a value of a C++ enum, such as `Activation::relu`."""
-
-    name: str
-
-
-Constant = bool | int | TypeName | Enumerator
 
 
 def _declare(name: str, value: Constant) -> str:

@@ -1,0 +1,178 @@
+"""From gemm's arguments to a Problem. Shapes follow `numpy.matmul`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from pycutlass.model import type_rules
+from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
+from pycutlass.model.problem import ACTIVATIONS, LARGEST_DIMENSION, Problem, Term
+from pycutlass.model.view import Number, Operand, View, alignment_of
+
+# Each vector argument's term, and the dimension of the result that it may run along.
+_VECTORS = {
+    "scale_a": ("row_scale", -2),
+    "scale_b": ("column_scale", -1),
+    "zero_point_a": ("row_zero_point", -2),
+    "zero_point_b": ("column_zero_point", -1),
+    "bias": ("column_bias", -1),
+    "out_scale": ("out_scale", None),
+    "out_zero_point": ("out_zero_point", None),
+}
+_PRODUCT_TERMS = ("row_scale", "column_scale", "row_zero_point", "column_zero_point")
+
+
+class Options(NamedTuple):
+    """gemm's arguments that are not operands."""
+
+    activation: str | None = None
+    out_dtype: Any = None
+    allow_tf32: bool = False
+    fast_accum: bool = False
+    kernel: str | None = None
+    device: Any = None
+
+
+def formulate(operands: Mapping[str, Operand], options: Options) -> tuple[Problem, View]:
+    """The problem, and the result as the caller sees it. `operands` has only those given."""
+    for name, operand in operands.items():
+        check_operand(name, operand)
+    if options.activation is not None and options.activation not in ACTIVATIONS:
+        raise ArgumentValueError(
+            f"activation is {options.activation!r}; use None or one of {', '.join(ACTIVATIONS)}"
+        )
+    given_a, given_b = matrix_operand("a", operands), matrix_operand("b", operands)
+    type_rules.check_pairing(given_a.dtype, given_b.dtype, operands)
+    a, b = _aligned_operands(given_a, given_b)
+    full_shape = (*a.shape[:-1], b.shape[-2])
+    is_vector = (len(given_a.shape) == 1, len(given_b.shape) == 1)
+    dropped = [len(full_shape) - 2 + side for side in (0, 1) if is_vector[side]]
+    shape = tuple(size for axis, size in enumerate(full_shape) if axis not in dropped)
+
+    def as_matrices(view: View) -> View:
+        view = view.broadcast_to(shape)
+        for axis in dropped:
+            view = view.with_axis(axis)
+        return view
+
+    dtype = type_rules.result_type(a.dtype, operands, options.activation, options.out_dtype)
+    result = _checked_out(operands.get("out") or View.dense("out", dtype, shape), shape)
+    terms = {
+        term: _vector_term(name, operands[name], axis, full_shape)
+        for name, (term, axis) in _VECTORS.items()
+        if name in operands
+    }
+    alpha, beta = _number("alpha", operands), _number("beta", operands)
+    if not alpha.is_one:
+        scale = terms.get("row_scale", Term())
+        terms["row_scale"] = Term(scale.array, (*scale.numbers, "alpha"))
+    if "c" in operands:
+        c = _checked_c(operands["c"], shape)
+        if not beta.is_zero:
+            terms["c"] = Term(as_matrices(c), () if beta.is_one else ("beta",))
+    if alpha.is_zero or a.shape[-1] == 0:
+        a, b = (replace(view, shape=(*view.shape[:-1], 0)) for view in (a, b))
+        terms = {name: term for name, term in terms.items() if name not in _PRODUCT_TERMS}
+    problem = Problem(
+        a=a,
+        b=b,
+        out=as_matrices(result),
+        terms=terms,
+        math=type_rules.math_type(a.dtype, dtype, operands, options.activation),
+        activation=options.activation,
+        allow_tf32=bool(options.allow_tf32),
+        fast_accum=bool(options.fast_accum),
+    )
+    return problem, result
+
+
+def check_operand(name: str, operand: Operand) -> None:
+    type_rules.check_type(name, operand)
+    if isinstance(operand, Number):
+        return
+    if max(operand.shape, default=0) > LARGEST_DIMENSION:
+        raise ArgumentValueError(
+            f"{name} has shape {operand.shape}; no dimension may exceed {LARGEST_DIMENSION:,}"
+        )
+    if (
+        operand.size
+        and alignment_of(operand.slot_alignment, *operand.strides) < operand.dtype.itemsize
+    ):
+        raise ArgumentValueError(
+            f"{name}'s address or strides are not multiples of its {operand.dtype.itemsize}-byte "
+            "elements, which a GPU cannot read; pass a copy"
+        )
+
+
+def matrix_operand(name: str, operands: Mapping[str, Operand]) -> View:
+    operand = operands.get(name)
+    if not isinstance(operand, View) or not operand.shape:
+        what = "None" if operand is None else "a single number"
+        raise ArgumentValueError(f"{name} is {what}; it must be an array of one dimension or more")
+    return operand
+
+
+def _aligned_operands(given_a: View, given_b: View) -> tuple[View, View]:
+    """(*batch, m, k) and (*batch, n, k)"""
+    a = given_a.with_axis(0) if len(given_a.shape) == 1 else given_a
+    b = given_b.with_axis(0) if len(given_b.shape) == 1 else given_b.transposed()
+    shapes = f"a has shape {given_a.shape} and b has shape {given_b.shape}"
+    if a.shape[-1] != b.shape[-1]:
+        hint = "; did you mean b's transpose?" if a.shape[-1] == given_b.shape[-1] else ""
+        raise ArgumentValueError(
+            f"{shapes}: a's {a.shape[-1]} columns must match b's {b.shape[-1]} rows{hint}"
+        )
+    pairs = zip_longest(a.shape[-3::-1], b.shape[-3::-1], fillvalue=1)
+    batch = tuple(second if first == 1 else first for first, second in pairs)[::-1]
+    if not b.broadcasts_to(batch + b.shape[-2:]):
+        raise ArgumentValueError(f"{shapes}: their batch sizes must be equal, or 1")
+    return a.broadcast_to(batch + a.shape[-2:]), b.broadcast_to(batch + b.shape[-2:])
+
+
+def _checked_out(out: Operand, shape: tuple[int, ...]) -> View:
+    if not isinstance(out, View):
+        raise ArgumentTypeError(f"out is a number; it must be an array of shape {shape}")
+    if out.shape != shape:
+        raise ArgumentValueError(f"out has shape {out.shape}, but the result has shape {shape}")
+    if out.size and out.without_repeats().shape != shape:
+        raise ArgumentValueError("out is broadcast, so its elements share memory; pass a copy")
+    return out
+
+
+def _checked_c(c: Operand, shape: tuple[int, ...]) -> View:
+    assert isinstance(c, View), "a number for c arrives as an array"
+    if not c.broadcasts_to(shape):
+        raise ArgumentValueError(
+            f"c has shape {c.shape}, which does not broadcast to the result's shape {shape}"
+        )
+    return c
+
+
+def _number(name: str, operands: Mapping[str, Operand]) -> Number:
+    operand = operands.get(name, Number(is_integer=True, is_zero=False, is_one=True))
+    if isinstance(operand, View):
+        raise ArgumentTypeError(
+            f"{name} is an array; it must be a number on the host (scale_a and scale_b take arrays)"
+        )
+    return operand
+
+
+def _vector_term(name: str, operand: Operand, axis: int | None, shape: tuple[int, ...]) -> Term:
+    if isinstance(operand, Number):
+        if name == "out_scale" and operand.is_zero:
+            raise ArgumentValueError("out_scale is 0, but the result is divided by it")
+        return Term(numbers=(name,))
+    if operand.size == 1:
+        return Term(replace(operand, shape=shape, strides=(0,) * len(shape)))
+    if axis is None:
+        raise ArgumentValueError(f"{name} has shape {operand.shape}; it must be one value")
+    m, n = shape[-2:]
+    widest = (*shape[:-2], *((m, 1) if axis == -2 else (1, n)))
+    view = operand.with_axis(1) if axis == -2 and len(operand.shape) == 1 else operand
+    if not view.broadcasts_to(widest):
+        forms = f"a row, ({m},) or ({m}, 1)" if axis == -2 else f"a column, ({n},) or (1, {n})"
+        raise ArgumentValueError(
+            f"{name} has shape {operand.shape}; it must be one value, or one {forms}"
+        )
+    return Term(view.broadcast_to(shape))

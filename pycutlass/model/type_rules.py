@@ -1,0 +1,91 @@
+"""Which types a call may have, what it returns, and what its epilogue computes in."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pycutlass.model import types
+from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
+from pycutlass.model.types import DType, is_integer, list_names
+from pycutlass.model.view import Number, Operand, View
+
+_ALLOWED = {
+    "a": types.INPUT_TYPES,
+    "b": types.INPUT_TYPES,
+    "c": types.ADDEND_TYPES,
+    "out": types.RESULT_TYPES,
+    "zero_point_a": types.INTEGER_TYPES,
+    "zero_point_b": types.INTEGER_TYPES,
+    "out_zero_point": types.INTEGER_TYPES,
+}
+
+
+def check_type(name: str, operand: Operand) -> None:
+    allowed = _ALLOWED.get(name, types.VECTOR_TYPES)
+    if isinstance(operand, Number):
+        if allowed is types.INTEGER_TYPES and not operand.is_integer:
+            raise ArgumentTypeError(f"{name} is a float, but must be an integer")
+    elif operand.dtype not in allowed:
+        wants_integer = is_integer(operand.dtype) or allowed is types.INTEGER_TYPES
+        example = "float32" if not wants_integer else "int8" if name in ("a", "b") else "int32"
+        raise ArgumentTypeError(
+            f"{name} has type {operand.dtype.name}, not one of {list_names(allowed)}; convert it, "
+            f"as with {name}.astype('{example}') or {name}.to(torch.{example}), if its values fit"
+        )
+
+
+def check_pairing(a: DType, b: DType, operands: Mapping[str, Operand]) -> None:
+    groups = (types.BYTE_INTEGERS, types.FLOAT8S)
+    if a != b and not any(a in group and b in group for group in groups):
+        raise ArgumentTypeError(
+            f"a has type {a.name} and b has type {b.name}; convert one to the other's type "
+            "(only int8 with uint8, and the two float8 types, may be mixed)"
+        )
+    for name in ("zero_point_a", "zero_point_b"):
+        if name in operands and not is_integer(a):
+            raise ArgumentTypeError(f"{name} needs int8 or uint8 operands, but a has type {a.name}")
+
+
+def _is_all_integer(operands: Mapping[str, Operand], activation: str | None) -> bool:
+    return activation in (None, "relu") and all(
+        operand.is_integer if isinstance(operand, Number) else is_integer(operand.dtype)
+        for name, operand in operands.items()
+        if name != "out"
+    )
+
+
+def result_type(
+    a: DType, operands: Mapping[str, Operand], activation: str | None, out_dtype: Any
+) -> DType:
+    asked = None if out_dtype is None else types.parse_type("out_dtype", out_dtype)
+    if asked is not None and asked not in types.RESULT_TYPES:
+        raise ArgumentTypeError(
+            f"out_dtype is {asked.name}; use one of {list_names(types.RESULT_TYPES)}"
+        )
+    if isinstance(out := operands.get("out"), View):
+        if asked is not None and asked != out.dtype:
+            raise ArgumentValueError(
+                f"out_dtype is {asked.name} but out has type {out.dtype.name}; leave out_dtype out"
+            )
+        result = out.dtype
+    elif asked is not None:
+        result = asked
+    elif is_integer(a):
+        result = types.INT32 if _is_all_integer(operands, activation) else types.FLOAT32
+    else:
+        result = types.BFLOAT16 if a in types.FLOAT8S else a
+    if "out_zero_point" in operands and not is_integer(result):
+        raise ArgumentTypeError(
+            f"out_zero_point needs an integer result, not {result.name}; "
+            "pass out_dtype='int8', 'uint8' or 'int32'"
+        )
+    return result
+
+
+def math_type(
+    a: DType, result: DType, operands: Mapping[str, Operand], activation: str | None
+) -> DType:
+    """The narrowest type that loses nothing which the result could show."""
+    if _is_all_integer(operands, activation):
+        return types.FLOAT64 if "out_scale" in operands else types.INT64
+    is_wide = result in (types.INT32, types.FLOAT64) and activation in (None, "relu")
+    return types.FLOAT64 if is_wide or a == types.FLOAT64 else types.FLOAT32

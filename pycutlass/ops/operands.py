@@ -1,0 +1,79 @@
+"""Reading a call's operands: what they are, where they are, and on which stream to use them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError, Error
+from pycutlass.model.view import Number, Operand
+from pycutlass.runtime.arrays.kind import ArrayDescription, Description
+from pycutlass.runtime.arrays.registry import describer_for, is_number
+from pycutlass.runtime.devices import cuda_driver, resolve_device
+from pycutlass.runtime.driver import Driver
+
+
+def describe(operands: Mapping[str, Any]) -> tuple[tuple[Description, ...], tuple[Any, ...]]:
+    """Each operand's description, and its word: an address, a number, or an array on the host."""
+    descriptions, words = [], []
+    try:
+        for name, value in operands.items():  # noqa: B007
+            description, word = describer_for(type(value))(value)
+            descriptions.append(description)
+            words.append(word)
+    except Error:
+        raise
+    except (TypeError, ValueError, RuntimeError, BufferError, NotImplementedError) as error:
+        raise ArgumentTypeError(
+            f"{name} ({type(value).__name__}) cannot be used: {error}"
+        ) from error
+    return tuple(descriptions), tuple(words)
+
+
+def as_number(name: str, value: Any) -> Any:
+    """`alpha` or `beta`, which may come as a host array of one element."""
+    if not is_number(value):
+        word = describe({name: value})[1][0]
+        if isinstance(word, np.ndarray) and word.size == 1:
+            return word.item()
+    return value
+
+
+def as_array(value: Any) -> Any:
+    """`c`, which may come as a number."""
+    return np.asarray(value) if is_number(value) else value
+
+
+def operand_of(name: str, description: Description) -> Operand:
+    return (
+        description if isinstance(description, Number) else description[0].view(name, description)
+    )
+
+
+def driver_for(arrays: Iterable[tuple[str, ArrayDescription]], device: Any) -> Driver:
+    homes = {
+        name: cuda_driver(place) if isinstance(place, int) else place
+        for name, (*_, place, _) in arrays
+        if place is not None
+    }
+    driver = resolve_device(device, next(iter(homes.values()), None))
+    for name, home in homes.items():
+        if home is not driver:
+            raise ArgumentValueError(
+                f"{name} is on {home.info.label}, but the call runs on {driver.info.label}; "
+                "put every array on one device, and let `device` and PYCUTLASS_DEVICE agree with it"
+            )
+    return driver
+
+
+def stream_handle(stream: Any) -> int:
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    # PyTorch's, CuPy's and PyCUDA's names for it.
+    names = [name for name in ("cuda_stream", "ptr", "handle") if hasattr(stream, name)]
+    handle = getattr(stream, names[0]) if names else stream
+    if not isinstance(handle, int) or isinstance(handle, bool) or not 0 <= handle < 2**64:
+        raise ArgumentTypeError(
+            f"stream is {stream!r}; pass a PyTorch, CuPy or PyCUDA stream, or its integer handle"
+        )
+    return handle

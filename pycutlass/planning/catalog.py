@@ -1,0 +1,55 @@
+"""The tilings that the planner picks from, and kernels' names."""
+
+import re
+
+from pycutlass.model.errors import ArgumentValueError
+from pycutlass.planning.multistage import MultistageTiling
+from pycutlass.planning.tiling import FAMILIES, Choice, Tiling
+from pycutlass.planning.wgmma import WgmmaTiling
+
+MOST_SLICES = 256
+_CLUSTERS = ((1, 1), (2, 1), (1, 2))
+
+TILINGS: tuple[Tiling, ...] = (
+    MultistageTiling("simt", 128, 128, 64, 64, 64),
+    MultistageTiling("simt", 64, 64, 64, 32, 32),
+    MultistageTiling("simt", 32, 64, 128, 32, 16),
+    MultistageTiling("mma", 128, 128, 128, 64, 64),
+    MultistageTiling("mma", 128, 128, 128, 64, 32),
+    MultistageTiling("mma", 64, 64, 128, 32, 32),
+    MultistageTiling("mma", 32, 64, 128, 32, 16),
+    *(WgmmaTiling("wgmma", m, n, 256, "solo") for m in (16, 32, 64) for n in (32, 48, 64, 128)),
+    *(
+        WgmmaTiling("wgmma", 128, n, 128, "cooperative", *cluster)
+        for n in (64, 96, 128, 160, 192, 224, 256)
+        for cluster in _CLUSTERS
+    ),
+    *(WgmmaTiling("wgmma", 128, 128, 128, "pingpong", *cluster) for cluster in _CLUSTERS),
+)
+
+# A name spells its kernel out, so it keeps working even if it leaves the list above.
+_NAME = re.compile(
+    r"""(?P<family>simt|mma|wgmma) _(?P<tile>\d{1,3}x\d{1,3}x\d{1,3})
+        _(?: warp(?P<warp>\d{1,3}x\d{1,3}) | (?P<schedule>[a-z]+) (?:_cluster(?P<cluster>\dx\d))? )
+        (?P<swapped>_swapped)? (?:_split(?P<slices>[1-9]\d{0,2}))?""",
+    re.VERBOSE | re.ASCII,
+)
+
+
+def parse_choice(name: object) -> Choice:
+    match = _NAME.fullmatch(name) if isinstance(name, str) else None
+    if match and (match["family"] == "wgmma") != bool(match["warp"]):
+        m, n, k_bytes = map(int, match["tile"].split("x"))
+        along_m, along_n = map(int, (match["warp"] or match["cluster"] or "1x1").split("x"))
+        tiling = (
+            MultistageTiling(match["family"], m, n, k_bytes, along_m, along_n)
+            if match["warp"]
+            else WgmmaTiling("wgmma", m, n, k_bytes, match["schedule"], along_m, along_n)
+        )
+        slices = int(match["slices"] or 1)
+        if tiling.is_well_formed() and slices <= MOST_SLICES:
+            return Choice(tiling, bool(match["swapped"]), slices)
+    raise ArgumentValueError(
+        f"kernel is {name!r}; use None, one of {', '.join(FAMILIES)}, or a name that "
+        "`pycutlass kernels` lists"
+    )

@@ -1,0 +1,71 @@
+"""Which kernel does a problem."""
+
+from math import prod
+
+from pycutlass.model.device import DeviceInfo
+from pycutlass.model.errors import ArgumentValueError
+from pycutlass.model.problem import Problem
+from pycutlass.model.view import ceil_div
+from pycutlass.planning.catalog import MOST_SLICES, TILINGS, parse_choice
+from pycutlass.planning.cost import estimate
+from pycutlass.planning.tiling import FAMILIES, Choice, Tiling
+
+_LEAST_SLICE_BYTES = 512
+
+
+def choose(problem: Problem, device: DeviceInfo, kernel: str | None) -> Choice:
+    """`kernel` is gemm's argument: nothing, a family or a name."""
+    if kernel is None or kernel in FAMILIES:
+        ranked = rank(problem, device, kernel)
+        if ranked:
+            return ranked[0]
+        objection = next(t for t in TILINGS if t.family == kernel).objection(problem, device)
+    else:
+        choice = parse_choice(kernel)
+        objection = choice.tiling.objection(problem, device)
+        if choice.slices > 1 and len(problem.batch) > 2:
+            objection = "split-K takes at most two batch dimensions"
+        if objection is None:
+            return choice
+    raise ArgumentValueError(
+        f"kernel {kernel!r} cannot do this product: {objection}; "
+        "leave kernel out to get one that can"
+    )
+
+
+def rank(problem: Problem, device: DeviceInfo, family: str | None = None) -> list[Choice]:
+    """Every sensible choice, the likely fastest first."""
+    tilings = [
+        tiling
+        for tiling in TILINGS
+        if family in (None, tiling.family) and tiling.objection(problem, device) is None
+    ]
+    costs = {
+        Choice(tiling, swapped, slices): estimate(oriented, tiling, slices, device)
+        for swapped, oriented in _orientations(problem)
+        for tiling in tilings
+        for slices in _slice_counts(oriented, tiling, device)
+    }
+    return sorted(costs, key=costs.__getitem__)
+
+
+def _orientations(problem: Problem) -> list[tuple[bool, Problem]]:
+    """Stores are coalesced along rows, so a column-major result is computed transposed."""
+    row_stride, column_stride = map(abs, problem.out.strides[-2:])
+    if (problem.n == 1 and problem.m > 1) or 0 < row_stride < column_stride:
+        return [(True, problem.swapped())]
+    return [(False, problem)]
+
+
+def _slice_counts(problem: Problem, tiling: Tiling, device: DeviceInfo) -> set[int]:
+    """No split, and the splits that come closest to filling the SMs, or half of them."""
+    if len(problem.batch) > 2:
+        return {1}
+    tiles = prod(problem.batch) * ceil_div(problem.m, tiling.m) * ceil_div(problem.n, tiling.n)
+    most = min(problem.k * problem.a.dtype.itemsize // _LEAST_SLICE_BYTES, MOST_SLICES)
+    places = (
+        device.sm_count // 2,
+        device.sm_count,
+        device.sm_count * tiling.blocks_per_sm(problem),
+    )
+    return {1, *(max(min(count // max(tiles, 1), most), 1) for count in places)}

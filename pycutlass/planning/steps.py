@@ -1,0 +1,51 @@
+"""The kernel launches that a call is made of. Every view here has two batch dimensions."""
+
+from dataclasses import dataclass
+
+from pycutlass.model.kernel import Kernel
+from pycutlass.model.problem import Problem
+from pycutlass.model.view import View
+from pycutlass.planning.tiling import Tiling
+
+SCRATCH = "scratch"  # the slot of a call's temporary memory
+
+
+@dataclass(frozen=True)
+class ProductStep:
+    """Under split-K, slice s of outer batch i writes outer batch `i * slices + s` of `out`."""
+
+    kernel: Kernel
+    problem: Problem
+    tiling: Tiling
+    slices: int
+    slice_k: int
+
+
+@dataclass(frozen=True)
+class FinishStep:
+    kernel: Kernel
+    problem: Problem
+    tile: tuple[int, int]
+    partial_sums: View | None
+    slices: int
+
+
+@dataclass(frozen=True)
+class PassStep:
+    """One pass over an operand, in units of the kernel's own, `across` of them to a row."""
+
+    kernel: Kernel
+    source: View
+    target: View
+    across: int
+    blocks_per_matrix: int
+    block_units: int = 1
+
+
+Step = ProductStep | FinishStep | PassStep
+
+
+@dataclass(frozen=True)
+class Program:
+    steps: tuple[Step, ...]
+    scratch_bytes: int = 0

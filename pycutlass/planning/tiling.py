@@ -1,0 +1,117 @@
+"""What the three families have in common: a tile, a name, and rules on what they can read."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pycutlass.model.device import DeviceInfo
+from pycutlass.model.kernel import Constant, Enumerator, Kernel, TypeName
+from pycutlass.model.problem import Problem
+from pycutlass.model.types import FLOAT8S
+from pycutlass.model.view import View
+
+FAMILIES = ("simt", "mma", "wgmma")
+
+
+class Reading(NamedTuple):
+    """How a kernel reads an operand where it lies."""
+
+    k_major: bool
+    copy_bytes: int = 16
+
+
+@dataclass(frozen=True)
+class Tiling(ABC):
+    """A block's tile. K counts in bytes, so that one tiling serves every type."""
+
+    family: str
+    m: int
+    n: int
+    k_bytes: int
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    def cluster(self) -> tuple[int, int]:
+        """Blocks along M and along N that share their operands."""
+        return 1, 1
+
+    @abstractmethod
+    def objection(self, problem: Problem, device: DeviceInfo) -> str | None:
+        """Why it cannot do this problem on this device."""
+
+    @abstractmethod
+    def reading(self, operand: View, side: int) -> Reading | None:
+        """How it reads a (side 0) or b (side 1), or None if that must be repacked."""
+
+    @abstractmethod
+    def blocks_per_sm(self, problem: Problem) -> int: ...
+
+    @abstractmethod
+    def kernel(self, problem: Problem, device: DeviceInfo) -> Kernel:
+        """For a problem whose operands it can read."""
+
+    def readings(self, problem: Problem) -> tuple[Reading, Reading]:
+        a, b = self.reading(problem.a, 0), self.reading(problem.b, 1)
+        assert a and b, "the program repacks what cannot be read"
+        return a, b
+
+    def promotes(self, problem: Problem) -> bool:
+        """Whether the tensor cores' short float8 sums are added up outside them."""
+        return problem.a.dtype in FLOAT8S and not problem.fast_accum
+
+    def rounds_to_tf32(self, problem: Problem) -> bool:
+        return problem.may_round_to_tf32 and self.family != "simt"
+
+    def common_constants(self, problem: Problem) -> dict[str, Constant]:
+        tf32 = self.rounds_to_tf32(problem)
+        a, b = self.readings(problem)
+        return {
+            "A": TypeName("tfloat32" if tf32 else problem.a.dtype.name),
+            "B": TypeName("tfloat32" if tf32 else problem.b.dtype.name),
+            "a_k_major": a.k_major,
+            "b_k_major": b.k_major,
+            "tile_m": self.m,
+            "tile_n": self.n,
+            "tile_k": self.k_bytes // problem.a.dtype.itemsize,
+            "blocks_per_sm": self.blocks_per_sm(problem),
+            **epilogue_constants(problem),
+        }
+
+
+@dataclass(frozen=True)
+class Choice:
+    """All that the planner chooses. Its name, given as `kernel=`, repeats it."""
+
+    tiling: Tiling
+    swapped: bool = False
+    slices: int = 1
+
+    @property
+    def name(self) -> str:
+        split = f"_split{self.slices}" if self.slices > 1 else ""
+        return self.tiling.name + ("_swapped" if self.swapped else "") + split
+
+
+def epilogue_constants(problem: Problem) -> dict[str, Constant]:
+    terms = problem.terms
+    c = terms["c"].array if "c" in terms else None
+    return {
+        "Out": TypeName(problem.out.dtype.name),
+        "C": TypeName(c.dtype.name if c else "void"),
+        "Math": TypeName(problem.math.name),
+        "scaled": "row_scale" in terms or "column_scale" in terms,
+        "zero_points": problem.has_zero_points,
+        **{
+            name: name in terms
+            for name in ("row_bias", "column_bias", "out_scale", "out_zero_point")
+        },
+        "activation": Enumerator(f"Activation::{problem.activation or 'none'}"),
+    }
+
+
+def most_vector_bytes(tile_m: int, tile_n: int) -> int:
+    """A bound on TileVectors in ptx/epilogue/tile_vectors.cuh."""
+    return 24 * (tile_m + tile_n) + 128

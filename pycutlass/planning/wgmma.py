@@ -1,0 +1,113 @@
+"""The wgmma family's rules: see ptx/kernels/wgmma_gemm.cuh."""
+
+from dataclasses import dataclass
+
+from pycutlass.model.device import DeviceInfo
+from pycutlass.model.kernel import Kernel
+from pycutlass.model.problem import Problem
+from pycutlass.model.types import FLOAT32, FLOAT64
+from pycutlass.model.view import WIDEST_ACCESS, View, ceil_div
+from pycutlass.planning.tiling import Reading, Tiling, most_vector_bytes
+
+# Each schedule's multiplying warpgroups, and the teams that they form.
+SCHEDULES = {"solo": (1, 1), "cooperative": (2, 1), "pingpong": (2, 2)}
+BLOCK_K_BYTES = 128
+_STAGING_BYTES = 4096
+_LARGEST_TMA_STRIDE = 2**40 - 1
+
+
+def tma_can_address(view: View) -> bool:
+    """Whether a tensor map can describe these rows."""
+    return (
+        view.row_alignment == WIDEST_ACCESS
+        and all(0 <= stride <= _LARGEST_TMA_STRIDE for stride in view.strides)
+        and (view.strides[-2] > 0 or view.shape[-2] == 1)
+    )
+
+
+@dataclass(frozen=True)
+class WgmmaTiling(Tiling):
+    schedule: str
+    cluster_m: int = 1
+    cluster_n: int = 1
+
+    @property
+    def name(self) -> str:
+        cluster = f"_cluster{self.cluster_m}x{self.cluster_n}" if self.cluster != (1, 1) else ""
+        return f"wgmma_{self.m}x{self.n}x{self.k_bytes}_{self.schedule}{cluster}"
+
+    @property
+    def cluster(self) -> tuple[int, int]:
+        return self.cluster_m, self.cluster_n
+
+    @property
+    def _slabs(self) -> int:
+        """Runs of 64 rows that each warpgroup multiplies."""
+        warpgroups, teams = SCHEDULES[self.schedule]
+        return ceil_div(self.m, 64 * warpgroups // teams)
+
+    def is_well_formed(self) -> bool:
+        heights = {"solo": (16, 32, 64), "cooperative": (128, 256), "pingpong": (64, 128)}
+        return (
+            self.m in heights.get(self.schedule, ())
+            and self.n in range(16, 257, 16)
+            and self.k_bytes in (128, 256, 512)
+            and self.cluster in ((1, 1), (2, 1), (1, 2))
+        )
+
+    def objection(self, problem: Problem, device: DeviceInfo) -> str | None:
+        dtype = problem.a.dtype
+        if device.capability != 90:
+            return f"it needs Hopper (sm_90), not {device.arch}"
+        if dtype == FLOAT64:
+            return "wgmma has no float64"
+        if dtype == FLOAT32 and not problem.allow_tf32:
+            return "tensor cores round float32, so it needs allow_tf32=True"
+        if self.sum_registers(problem) > 192:
+            return f"its tile needs too many registers for {dtype.name} sums"
+        fixed_bytes = 8 * _STAGING_BYTES + 2 * most_vector_bytes(self.m, self.n)
+        if 2 * (self.m + self.n) * self.k_bytes + fixed_bytes > device.shared_bytes:
+            return f"{device.name} has too little shared memory for it"
+        return None
+
+    def sum_registers(self, problem: Problem) -> int:
+        return (self._slabs + self.promotes(problem)) * self.n // 2
+
+    def reading(self, operand: View, side: int) -> Reading | None:
+        if tma_can_address(operand):
+            return Reading(k_major=True)
+        can_turn = operand.dtype.itemsize == 2 and (self.m, self.n)[side] % 64 == 0
+        return (
+            Reading(k_major=False) if can_turn and tma_can_address(operand.transposed()) else None
+        )
+
+    def blocks_per_sm(self, problem: Problem) -> int:
+        """Small tiles leave half of the SM free, so that the next kernel can start loading."""
+        is_small = (self.m + self.n) * self.k_bytes <= 24 * 1024 and self.sum_registers(
+            problem
+        ) <= 48
+        return 2 if self.schedule == "solo" and is_small else 1
+
+    def kernel(self, problem: Problem, device: DeviceInfo) -> Kernel:
+        warpgroups, teams = SCHEDULES[self.schedule]
+        blocks = self.blocks_per_sm(problem)
+        shared_bytes = (device.shared_bytes + 1024) // blocks - 1024  # each block costs 1 KiB more
+        constants = {
+            **self.common_constants(problem),
+            "warpgroups": warpgroups,
+            "teams": teams,
+            "cluster_m": self.cluster_m,
+            "cluster_n": self.cluster_n,
+            "promote": self.promotes(problem),
+            "staging_bytes": _STAGING_BYTES,
+            "shared_bytes": shared_bytes,
+        }
+        return Kernel(
+            self.name,
+            "kernels/wgmma_gemm.cuh",
+            "WgmmaGemm",
+            tuple(constants.items()),
+            128 * (1 + warpgroups),
+            shared_bytes,
+            self.cluster_m * self.cluster_n,
+        )

@@ -1,0 +1,83 @@
+"""JAX's arrays. This is loaded only once such an array is seen."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+from numpy.typing import NDArray
+
+from pycutlass.model.errors import ArgumentTypeError, DeviceMemoryError
+from pycutlass.model.types import DType
+from pycutlass.model.view import dense_strides
+from pycutlass.runtime.arrays.host import HostKind
+from pycutlass.runtime.arrays.kind import Description, DeviceKind, dlpack_stream
+from pycutlass.runtime.driver import Driver
+
+
+def _check_result_type(dtype: DType) -> None:
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise ArgumentTypeError(f"JAX has no {dtype.name} until jax_enable_x64 is set")
+
+
+class JaxHostKind(HostKind):
+    def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
+        _check_result_type(array.dtype)
+        return jax.device_put(array, like.device)
+
+    def is_writable(self, value: Any) -> bool:
+        return False
+
+
+@dataclass
+class _BeingWritten:
+    """Hands an array back to JAX through DLPack, so that JAX's stream waits for ours."""
+
+    array: Any
+    stream: int
+
+    def __dlpack_device__(self) -> Any:
+        return self.array.__dlpack_device__()
+
+    def __dlpack__(self, stream: int | None = None, **options: Any) -> Any:
+        from pycutlass.runtime.cuda.streams import make_wait
+
+        make_wait(stream or 0, self.stream)
+        return self.array.__dlpack__(stream=stream, **options)
+
+
+class JaxKind(DeviceKind):
+    strides_count_elements = True
+
+    def describe(self, value: Any) -> tuple[Description, Any]:
+        if isinstance(value, jax.core.Tracer):
+            raise TypeError("it is being traced; call this outside jax.jit, grad and vmap")
+        if all(device.platform == "cpu" for device in value.devices()):
+            return JAX_HOST.describe(value)
+        from cuda.core.utils import StridedMemoryView
+
+        view = StridedMemoryView.from_dlpack(value, dlpack_stream(0))
+        strides = view.strides or dense_strides(value.shape, 1)
+        return (self, value.dtype, value.shape, strides, view.device_id, view.ptr & 15), view.ptr
+
+    def is_writable(self, value: Any) -> bool:
+        return False
+
+    def make_ready(self, value: Any, stream: int) -> None:
+        value.__dlpack__(stream=dlpack_stream(stream))
+
+    def empty(
+        self, like: Any, shape: tuple[int, ...], dtype: DType, driver: Driver, stream: int
+    ) -> tuple[Any, int]:
+        _check_result_type(dtype)
+        try:
+            array = jax.numpy.empty(shape, dtype, device=like.device)
+            return array, self.describe(array)[1]
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            raise DeviceMemoryError(f"JAX could not make the result: {error}") from None
+
+    def publish(self, result: Any, driver: Driver, stream: int) -> Any:
+        return jax.dlpack.from_dlpack(_BeingWritten(result, stream)) if result.size else result
+
+
+JAX_HOST = JaxHostKind()
+JAX = JaxKind()

@@ -1,0 +1,51 @@
+"""A weight in the layout that every kernel reads fastest."""
+
+from functools import cache
+from typing import Any
+
+from pycutlass.model.types import DType, is_integer
+from pycutlass.model.view import View
+from pycutlass.planning.passes import Arena
+from pycutlass.runtime.arrays.kind import Description, Kind
+from pycutlass.runtime.driver import Driver
+
+
+def packed_layout(slot: str, dtype: DType, shape: tuple[int, ...]) -> tuple[View, View | None, int]:
+    """For a `b` of this shape: its K-major rows, their sums for zero points, and its bytes."""
+    arena = Arena(slot)
+    rows = arena.take(dtype, (*shape[:-2], shape[-1], shape[-2]) if len(shape) > 1 else (1, *shape))
+    sums = arena.take_sums(rows) if is_integer(dtype) else None
+    return rows, sums, arena.size
+
+
+class PackedWeight:
+    """What `pycutlass.pack` returns. Only `shape`, `dtype` and `device` are public."""
+
+    def __init__(
+        self, storage: object, address: int, driver: Driver, b: View, origin: Kind
+    ) -> None:
+        self.shape, self.dtype, self.device = b.shape, b.dtype, driver.info.label
+        rows = packed_layout("", b.dtype, b.shape)[0]
+        strides = rows.transposed().strides if len(b.shape) > 1 else rows.strides[1:]
+        self._storage = storage
+        self._described = (packed_kind(origin), b.dtype, b.shape, strides, driver, 0), address
+
+    def __repr__(self) -> str:
+        return f"<packed {self.dtype.name} weight of shape {self.shape} on {self.device}>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a packed weight cannot be copied or saved; keep the weight and pack again")
+
+
+class PackedKind(Kind):
+    """`origin` is the kind of the weight, whose allocator may hold the packed copy."""
+
+    def __init__(self, origin: Kind) -> None:
+        self.origin = origin
+
+    @staticmethod
+    def describe(value: PackedWeight) -> tuple[Description, int]:
+        return value._described
+
+
+packed_kind = cache(PackedKind)

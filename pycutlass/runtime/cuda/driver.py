@@ -1,0 +1,202 @@
+"""A real GPU, on its primary context."""
+
+import ctypes
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import lru_cache
+from typing import Any
+
+import pycuda.driver
+from numpy.typing import NDArray
+
+from pycutlass.model.device import DeviceInfo
+from pycutlass.model.errors import DeviceError, DeviceMemoryError
+from pycutlass.runtime.cuda import modules
+from pycutlass.runtime.cuda.api import SUCCESS, checked, cu
+from pycutlass.runtime.cuda.streams import Keeper, is_capturing
+from pycutlass.runtime.driver import TENSOR_MAP_BYTES, Launch, TensorMapShape
+from pycutlass.runtime.source import KernelSource
+
+OLDEST_CAPABILITY = 75
+_POOL_KEEPS_BYTES = 256 << 20  # freed scratch beyond this goes back at the next synchronisation
+_ALREADY_CURRENT = nullcontext()
+
+
+class CudaDriver:
+    def __init__(self, ordinal: int) -> None:
+        pycuda.driver.init()
+        device = pycuda.driver.Device(ordinal)
+        major, minor = device.compute_capability()
+        self.ordinal = ordinal
+        self.info = DeviceInfo(
+            label=f"cuda:{ordinal}",
+            name=device.name(),
+            capability=10 * major + minor,
+            sm_count=self._attribute("MULTIPROCESSOR_COUNT"),
+            l2_bytes=self._attribute("L2_CACHE_SIZE"),
+            shared_bytes=self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        )
+        if self.info.capability < OLDEST_CAPABILITY:
+            raise DeviceError(
+                f"{self.info.name} is {self.info.arch}, and kernels need sm_{OLDEST_CAPABILITY} "
+                "or later; use another GPU, or device='emulator'"
+            )
+        self._handle = checked(cu.cuDevicePrimaryCtxRetain(ordinal))
+        self.context_address: int | None = int(self._handle)
+        self.pycuda_context = device.retain_primary_context()
+        modules.keep_for_ever(self.pycuda_context)
+        self._functions: dict[KernelSource, Any] = {}
+        self._loading = threading.Lock()
+        self._keeper = Keeper()
+        with self.activated():
+            self._pool = self._create_pool()
+        os.register_at_fork(after_in_child=self._forget_context)
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(checked(cu.cuDeviceGetAttribute(attribute, self.ordinal)))
+
+    def _create_pool(self) -> Any:
+        properties = cu.CUmemPoolProps()
+        properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = self.ordinal
+        pool = checked(cu.cuMemPoolCreate(properties))
+        threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        checked(cu.cuMemPoolSetAttribute(pool, threshold, cu.cuuint64_t(_POOL_KEEPS_BYTES)))
+        return pool
+
+    def _forget_context(self) -> None:
+        self.context_address = None
+
+    def activated(self) -> AbstractContextManager[object]:
+        if self.context_address is None:
+            raise DeviceError(
+                "CUDA cannot be used in a child that was forked after its parent used it; "
+                "start processes with multiprocessing's 'spawn' method"
+            )
+        if int(cu.cuCtxGetCurrent()[1] or 0) == self.context_address:
+            return _ALREADY_CURRENT
+        return self._pushed()
+
+    @contextmanager
+    def _pushed(self) -> Iterator[None]:
+        checked(cu.cuCtxPushCurrent(self._handle))
+        try:
+            yield
+        finally:
+            cu.cuCtxPopCurrent()
+
+    def has_loaded(self, source: KernelSource) -> bool:
+        return source in self._functions
+
+    def precompile(self, source: KernelSource) -> None:
+        modules.compiled(source, self.info.arch)
+
+    def prepare(self, source: KernelSource, blocks: int) -> Launch:
+        with self._loading:
+            if source not in self._functions:
+                loaded = modules.load_function(source, self.info.arch, self.pycuda_context)
+                self._functions[source] = loaded
+        function, launch_kernel = self._functions[source], cu.cuLaunchKernelEx
+        pointer_to, address_of = ctypes.c_void_p, ctypes.addressof
+
+        @lru_cache(maxsize=8)
+        def configuration(stream: int) -> Any:
+            return self._configuration(source, blocks, stream)
+
+        def launch(parameters: int, stream: int) -> None:
+            arguments = pointer_to(parameters)
+            returned = launch_kernel(configuration(stream), function, address_of(arguments), 0)
+            if returned[0] is not SUCCESS:
+                checked(returned)
+
+        return launch
+
+    def _configuration(self, source: KernelSource, blocks: int, stream: int) -> Any:
+        attributes = []
+        if self.info.capability >= 90:
+            overlap = cu.CUlaunchAttribute()
+            overlap.id = (
+                cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            )
+            overlap.value.programmaticStreamSerializationAllowed = 1
+            attributes.append(overlap)
+        if source.cluster_blocks > 1:
+            cluster = cu.CUlaunchAttribute()
+            cluster.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+            size = cluster.value.clusterDim
+            size.x, size.y, size.z = source.cluster_blocks, 1, 1
+            attributes.append(cluster)
+        config = cu.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = source.threads, 1, 1
+        config.sharedMemBytes = source.shared_bytes
+        config.hStream = cu.CUstream(stream)
+        config.attrs, config.numAttrs = attributes, len(attributes)
+        return config
+
+    def encode_tensor_map(self, shape: TensorMapShape, base: int) -> bytes:
+        element_type, arguments = _tensor_map_arguments(shape)
+        encoded = checked(cu.cuTensorMapEncodeTiled(element_type, 4, base, *arguments))
+        return ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES)
+
+    def allocate(self, size: int, stream: int) -> int:
+        returned = cu.cuMemAllocFromPoolAsync(max(size, 1), self._pool, stream)
+        if returned[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            raise DeviceMemoryError(
+                f"{self.info.name} has no room for {size:,} more bytes; free some memory, or use "
+                "smaller operands"
+            )
+        return int(checked(returned))
+
+    def free(self, address: int, stream: int) -> None:
+        checked(cu.cuMemFreeAsync(address, stream))
+
+    def upload(self, address: int, data: NDArray[Any], stream: int) -> None:
+        if is_capturing(stream):
+            raise DeviceError("a CUDA graph cannot capture host arrays; put them on the GPU first")
+        if data.size:
+            checked(cu.cuMemcpyHtoDAsync(address, data.ctypes.data, data.nbytes, stream))
+            # The driver has copied pageable memory by now, but reads pinned memory later.
+            memory_type = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+            if cu.cuPointerGetAttribute(memory_type, data.ctypes.data)[0] == SUCCESS:
+                self.synchronize(stream)
+
+    def download(self, data: NDArray[Any], address: int, stream: int) -> None:
+        if data.size:
+            checked(cu.cuMemcpyDtoHAsync(data.ctypes.data, address, data.nbytes, stream))
+        self.synchronize(stream)
+
+    def synchronize(self, stream: int) -> None:
+        checked(cu.cuStreamSynchronize(stream))
+        self._keeper.release_finished()
+
+    def retain(self, owners: object, stream: int) -> None:
+        self._keeper.keep(owners, stream)
+
+
+@lru_cache(maxsize=4096)
+def _tensor_map_arguments(shape: TensorMapShape) -> tuple[Any, tuple[Any, ...]]:
+    names = {
+        1: "UINT8",
+        2: "UINT16",
+        4: "TFLOAT32" if shape.round_to_tf32 else "UINT32",
+        8: "UINT64",
+    }
+    line_bytes = shape.box[0] * shape.element_bytes
+    swizzle = f"{line_bytes}B" if line_bytes > 16 else "NONE"
+    return getattr(
+        cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{names[shape.element_bytes]}"
+    ), (
+        [cu.cuuint64_t(extent) for extent in shape.extents],
+        [cu.cuuint64_t(stride) for stride in shape.stride_bytes],
+        [cu.cuuint32_t(side) for side in (*shape.box, 1, 1)],
+        [cu.cuuint32_t(1)] * 4,
+        cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
+        cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+        cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )

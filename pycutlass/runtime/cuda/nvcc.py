@@ -1,0 +1,32 @@
+"""Where the compiler is and what it is told. This needs no GPU, so compile checks share it."""
+
+import os
+import shutil
+from pathlib import Path
+
+from pycutlass.model.errors import CompileError
+from pycutlass.runtime.source import PTX_FOLDER, KernelSource, folder_digest
+
+
+def find_nvcc() -> str:
+    """The one in CUDA_HOME, else on PATH, else in the toolkit's usual folder."""
+    home = os.environ.get("CUDA_HOME")
+    folders = [home and f"{home}/bin", os.environ.get("PATH"), not home and "/usr/local/cuda/bin"]
+    nvcc = shutil.which("nvcc", path=os.pathsep.join(folder for folder in folders if folder))
+    if nvcc is None:
+        raise CompileError(
+            "nvcc, which compiles the kernels, was not found; install the CUDA toolkit "
+            "(13.0 or later), and put its bin folder on PATH or set CUDA_HOME"
+        )
+    return str(Path(nvcc).absolute())
+
+
+def options_for(source: KernelSource) -> list[str]:
+    # An #include in the text would make PyCUDA run the preprocessor on every load.
+    return ["-std=c++20", f"-I{PTX_FOLDER}", "--pre-include", source.header]
+
+
+def text_for(source: KernelSource) -> str:
+    """With a digest of the headers, and the empty kernel that leads to the module's handle."""
+    anchor = 'extern "C" __global__ void anchor() {}'
+    return f"// {folder_digest(PTX_FOLDER)}\n{source.text}{anchor}\n"

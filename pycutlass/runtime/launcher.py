@@ -1,0 +1,172 @@
+"""The Launcher: from one step of a program to a swizzled grid and a packed parameter block."""
+
+import ctypes
+from functools import lru_cache
+from math import prod, sqrt
+
+from pycutlass.model.errors import ArgumentValueError
+from pycutlass.model.kernel import Kernel
+from pycutlass.model.problem import Problem
+from pycutlass.model.view import WIDEST_ACCESS, View, ceil_div
+from pycutlass.planning.steps import FinishStep, PassStep, ProductStep, Step
+from pycutlass.planning.wgmma import BLOCK_K_BYTES, WgmmaTiling, tma_can_address
+from pycutlass.runtime import parameters
+from pycutlass.runtime.driver import Driver, TensorMapShape
+from pycutlass.runtime.parameter_block import ParameterBlock, Words
+from pycutlass.runtime.parameters import Divisor, Raster, StoreWidth
+from pycutlass.runtime.source import KernelSource, instantiate
+
+MOST_WORK_ITEMS = 2**31 - 1
+_PREFETCH_BYTES = 64 * 1024  # for each block
+
+
+def layout_of(step: Step) -> type[ctypes.Structure]:
+    if isinstance(step, PassStep):
+        return parameters.PassParameters
+    if isinstance(step, FinishStep):
+        return parameters.FinishParameters
+    if isinstance(step.tiling, WgmmaTiling):
+        return parameters.WarpSpecializedParameters
+    return parameters.MultistageParameters
+
+
+def source_of(step: Step) -> KernelSource:
+    return _source(step.kernel, layout_of(step))
+
+
+@lru_cache(maxsize=1024)
+def _source(kernel: Kernel, layout: type[ctypes.Structure]) -> KernelSource:
+    entry = f"pycutlass_{kernel.name}"
+    text = instantiate(entry, kernel.template, dict(kernel.constants), layout)
+    return KernelSource(
+        entry, kernel.header, text, kernel.threads, kernel.shared_bytes, kernel.cluster_blocks
+    )
+
+
+class Launcher:
+    """Call `launch(ctypes.addressof(pack(words)), stream)`. It chooses no kernel."""
+
+    def __init__(self, step: Step, driver: Driver) -> None:
+        self._driver = driver
+        self._block = ParameterBlock(layout_of(step))
+        if isinstance(step, PassStep):
+            self.blocks = self._lay_out_pass(step)
+        elif isinstance(step, FinishStep):
+            self.blocks = self._lay_out_finish(step)
+        else:
+            self.blocks = self._lay_out_product(step)
+        self.launch = driver.prepare(source_of(step), self.blocks)
+
+    def pack(self, words: Words) -> ctypes.Structure:
+        return self._block.filled(words, self._driver)
+
+    def _lay_out_pass(self, step: PassStep) -> int:
+        fields = self._block.fields
+        outer, inner, fields.rows, fields.columns = step.source.shape
+        self._block.set_matrix(fields.source, step.source)
+        self._block.set_matrix(fields.target, step.target)
+        fields.across = Divisor.of(step.across)
+        fields.blocks_per_matrix = Divisor.of(step.blocks_per_matrix)
+        fields.inner_batches = Divisor.of(inner)
+        _within_limit(step.blocks_per_matrix * step.block_units)
+        return _within_limit(outer * inner * step.blocks_per_matrix)
+
+    def _lay_out_finish(self, step: FinishStep) -> int:
+        fields = self._block.fields
+        if step.partial_sums:
+            self._block.set_matrix(fields.partial_sums, step.partial_sums)
+        fields.slices = step.slices
+        fields.raster = self._swizzle(step.problem, step.tile, together=1)
+        self._block.set_epilogue(step.problem, StoreWidth.ELEMENT)
+        return int(fields.raster.work_items)
+
+    def _lay_out_product(self, step: ProductStep) -> int:
+        fields, problem, tiling = self._block.fields, step.problem, step.tiling
+        cluster_blocks = prod(tiling.cluster)
+        together = self._driver.info.sm_count * tiling.blocks_per_sm(problem) // cluster_blocks
+        tile = (tiling.m * tiling.cluster[0], tiling.n * tiling.cluster[1])
+        fields.raster = self._swizzle(problem, tile, together, step.slices)
+        fields.raster.slice_k, fields.raster.k = min(step.slice_k, problem.k), problem.k
+        work_items: int = fields.raster.work_items
+        self._block.set_matrix(fields.a, problem.a)
+        self._block.set_matrix(fields.b, problem.b)
+
+        out = problem.out
+        whole_chunks = out.shape[-1] * out.dtype.itemsize % WIDEST_ACCESS == 0
+        if not isinstance(tiling, WgmmaTiling):
+            is_wide = whole_chunks and out.row_alignment == WIDEST_ACCESS
+            self._block.set_epilogue(problem, StoreWidth.WIDE if is_wide else StoreWidth.ELEMENT)
+            return work_items
+        by_tma = whole_chunks and tma_can_address(out)
+        self._block.set_epilogue(problem, StoreWidth.TMA if by_tma else StoreWidth.ELEMENT)
+        self._set_tensor_maps(problem, tiling, by_tma)
+        if problem.m <= tile[0]:
+            fields.prefetch_k = _PREFETCH_BYTES // (tiling.n * problem.b.dtype.itemsize)
+        return min(work_items, together) * cluster_blocks
+
+    def _set_tensor_maps(self, problem: Problem, tiling: WgmmaTiling, stores_by_tma: bool) -> None:
+        """The boxes are those of ptx/load/tma_stream.cuh and ptx/epilogue/piece_store.cuh."""
+        fields = self._block.fields
+        a, b = tiling.readings(problem)
+        for field, operand, reading, rows, sharers in (
+            (fields.a_map, problem.a, a, tiling.m, tiling.cluster_n),
+            (fields.b_map, problem.b, b, tiling.n, tiling.cluster_m),
+        ):
+            view, lines = (operand, rows) if reading.k_major else (operand.transposed(), 64)
+            shape = _map_shape(
+                view, BLOCK_K_BYTES, lines // sharers, tiling.rounds_to_tf32(problem)
+            )
+            self._block.set_map(field, view, shape)
+        if stores_by_tma:
+            row_bytes = tiling.n * problem.out.dtype.itemsize
+            shape = _map_shape(problem.out, min(128, row_bytes & -row_bytes), 16)
+            self._block.set_map(fields.out_map, problem.out, shape)
+
+    def _swizzle(
+        self, problem: Problem, tile: tuple[int, int], together: int, slices: int = 1
+    ) -> Raster:
+        """Cut the tiles into strips, each as wide as keeps its share of one operand in L2.
+
+        The other operand streams past once for each strip. A strip is never so narrow that the
+        `together` tiles which run at once are far from a square.
+        """
+        counts = (ceil_div(problem.m, tile[0]), ceil_div(problem.n, tile[1]))
+        k_bytes = max(problem.k * problem.a.dtype.itemsize // slices, 1)
+
+        def strips_across(side: int) -> int:
+            square = round(sqrt(together * tile[1 - side] / tile[side]))
+            cached = self._driver.info.l2_bytes // 4 // (tile[side] * k_bytes)
+            return ceil_div(counts[side], max(square, cached, 1))
+
+        side = int(strips_across(1) * problem.m < strips_across(0) * problem.n)
+        width, length = ceil_div(counts[side], strips_across(side)), counts[1 - side]
+        return Raster(
+            work_items=_within_limit(prod(counts) * prod(problem.batch) * slices),
+            tiles=Divisor.of(prod(counts)),
+            inner_batches=Divisor.of(problem.batch[1]),
+            slices=Divisor.of(slices),
+            strip_tiles=Divisor.of(width * length),
+            strip_width=Divisor.of(width),
+            last_strip_width=Divisor.of(counts[side] % width or width),
+            whole_strips=counts[side] // width,
+            strip_length=length,
+            strips_of_columns=side,
+        )
+
+
+def _map_shape(view: View, line_bytes: int, lines: int, tf32: bool = False) -> TensorMapShape:
+    outer, inner, rows, columns = view.without_repeats(kept=2).shape
+    size = view.dtype.itemsize
+    strides = (view.strides[2], view.strides[1], view.strides[0])
+    return TensorMapShape(
+        size, (columns, rows, inner, outer), strides, (line_bytes // size, lines), tf32
+    )
+
+
+def _within_limit(work_items: int) -> int:
+    if work_items > MOST_WORK_ITEMS:
+        raise ArgumentValueError(
+            f"this call has {work_items:,} pieces of work and the limit is {MOST_WORK_ITEMS:,}; "
+            "split the batch or the rows over several calls"
+        )
+    return work_items

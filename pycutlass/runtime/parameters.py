@@ -1,0 +1,142 @@
+"""The kernels' parameter blocks, field for field as in ptx/core/parameters.cuh."""
+
+from ctypes import (
+    Structure,
+    Union,
+    c_char,
+    c_double,
+    c_int32,
+    c_int64,
+    c_uint32,
+    c_uint64,
+    sizeof,
+)
+from enum import IntEnum
+
+from pycutlass.runtime.driver import TENSOR_MAP_BYTES
+
+FACTORS = ("row_scale", "column_scale", "row_bias", "column_bias", "out_scale", "out_zero_point")
+OFFSETS = ("row_zero_point", "column_zero_point", "row_sum", "column_sum")
+
+
+class StoreWidth(IntEnum):
+    ELEMENT = 0
+    WIDE = 1
+    TMA = 2
+
+
+class Matrix(Structure):
+    _fields_ = (
+        ("data", c_uint64),
+        ("row_stride", c_int64),
+        ("column_stride", c_int64),
+        ("inner_stride", c_int64),
+        ("outer_stride", c_int64),
+    )
+
+
+class Scalar(Union):
+    _fields_ = (("real", c_double), ("integer", c_int64))
+
+
+class Vector(Structure):
+    _fields_ = (
+        ("data", c_uint64),
+        ("stride", c_int64),
+        ("inner_stride", c_int64),
+        ("outer_stride", c_int64),
+        ("factor", Scalar),
+        ("type", c_int32),
+        ("element_bytes", c_int32),
+    )
+
+
+class Divisor(Structure):
+    _fields_ = (("value", c_uint32), ("multiplier", c_uint32), ("shift", c_uint32))
+
+    @classmethod
+    def of(cls, value: int) -> "Divisor":
+        """Rounding the reciprocal up is exact for every dividend below 2^31."""
+        shift = 31 + (value - 1).bit_length()
+        return cls(value, -(-(1 << shift) // value), shift)
+
+
+class Raster(Structure):
+    _fields_ = (
+        ("work_items", c_int32),
+        ("tiles", Divisor),
+        ("inner_batches", Divisor),
+        ("slices", Divisor),
+        ("strip_tiles", Divisor),
+        ("strip_width", Divisor),
+        ("last_strip_width", Divisor),
+        ("whole_strips", c_int32),
+        ("strip_length", c_int32),
+        ("strips_of_columns", c_int32),
+        ("slice_k", c_int32),
+        ("k", c_int32),
+    )
+
+
+class EpilogueParameters(Structure):
+    _fields_ = (
+        ("out", Matrix),
+        ("c", Matrix),
+        ("factors", Vector * len(FACTORS)),
+        ("offsets", Vector * len(OFFSETS)),
+        ("beta", Scalar),
+        ("m", c_int32),
+        ("n", c_int32),
+        ("k", c_int32),
+        ("store_width", c_int32),
+    )
+
+
+class MultistageParameters(Structure):
+    _fields_ = (("a", Matrix), ("b", Matrix), ("raster", Raster), ("epilogue", EpilogueParameters))
+
+
+class TensorMap(Structure):
+    _fields_ = (("words", c_uint64 * (TENSOR_MAP_BYTES // 8)),)
+
+
+class _UnpaddedWarpSpecialized(Structure):
+    _fields_ = (
+        ("a_map", TensorMap),
+        ("b_map", TensorMap),
+        ("out_map", TensorMap),
+        ("a", Matrix),
+        ("b", Matrix),
+        ("raster", Raster),
+        ("prefetch_k", c_int32),
+        ("epilogue", EpilogueParameters),
+    )
+
+
+class WarpSpecializedParameters(Structure):
+    # Tensor maps align the C++ struct, and so its size, to 64 bytes.
+    _fields_ = (
+        *_UnpaddedWarpSpecialized._fields_,
+        ("_padding", c_char * (-sizeof(_UnpaddedWarpSpecialized) % 64)),
+    )
+
+
+class FinishParameters(Structure):
+    _fields_ = (
+        ("partial_sums", Matrix),
+        ("slices", c_int32),
+        ("raster", Raster),
+        ("epilogue", EpilogueParameters),
+    )
+
+
+class PassParameters(Structure):
+    _fields_ = (
+        ("source", Matrix),
+        ("target", Matrix),
+        ("rows", c_int32),
+        ("columns", c_int32),
+        ("across", Divisor),
+        ("blocks_per_matrix", Divisor),
+        ("inner_batches", Divisor),
+    )
