@@ -138,8 +138,8 @@ class Plan:
                 and (operand.shape, operand.dtype) != (example.shape, example.dtype)
             ):
                 raise ArgumentValueError(
-                    f"{name} is {operand.dtype.name} of shape {operand.shape}, but the plan is for "
-                    f"{example.dtype.name} of shape {example.shape}; make another plan, or call gemm"
+                    f"{name} is {operand.dtype.name} of shape {operand.shape}, but the plan is "
+                    f"for {example.dtype.name} of shape {example.shape}; make another plan"
                 )
         return call
 
