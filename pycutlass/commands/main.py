@@ -1,0 +1,86 @@
+"""The `pycutlass` command: its subcommands, and one line and an exit code for every error."""
+
+import errno
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from pycutlass import __version__
+from pycutlass.commands.exit_codes import BAD_INPUT, CANNOT_RUN, INTERRUPTED
+from pycutlass.model.errors import CompileError, DeviceError, Error
+
+_EXHAUSTION = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.EFBIG, errno.EIO)
+
+
+def _explain(error: BaseException) -> tuple[str, int]:
+    """The message and the exit code."""
+    match error:
+        case KeyboardInterrupt() | click.Abort():
+            return "interrupted", INTERRUPTED
+        case click.ClickException():
+            return " ".join(map(str.strip, error.format_message().splitlines())), error.exit_code
+        case DeviceError() | CompileError():
+            return str(error), CANNOT_RUN
+        case Error():
+            return str(error), BAD_INPUT
+        case MemoryError():
+            detail = f" ({error})" if str(error) else ""
+            return f"the host is out of memory{detail}; use smaller operands", CANNOT_RUN
+        case OSError():
+            message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+            return message, CANNOT_RUN if error.errno in _EXHAUSTION else BAD_INPUT
+    # Python would exit with 1, which scripts would take for a wrong result.
+    advice = "this is a bug; `python -X dev -m pycutlass ...` shows where"
+    return f"{type(error).__name__}: {error} ({advice})", CANNOT_RUN
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    click.echo(f"warning: {message}", err=True)
+
+
+@contextmanager
+def _one_line_errors() -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            yield
+    except (click.exceptions.Exit, click.exceptions.NoArgsIsHelpError, BrokenPipeError):
+        raise
+    except (Exception, KeyboardInterrupt) as error:
+        if sys.flags.dev_mode:
+            raise
+        message, code = _explain(error)
+        click.echo(f"error: {message}", err=True)
+        raise click.exceptions.Exit(code) from None
+
+
+class _Group(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _one_line_errors():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _one_line_errors():
+            return super().invoke(ctx)
+
+
+@click.group(
+    "pycutlass",
+    cls=_Group,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, message="pycutlass %(version)s")
+def main() -> None:
+    """Matrix products on NVIDIA GPUs, with the epilogue fused.
+
+    \b
+    Exit codes:
+      0  success
+      1  a result failed its check
+      2  bad usage or input
+      3  this machine cannot do it: no GPU, no compiler, no memory
+    """
