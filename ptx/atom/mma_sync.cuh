@@ -57,14 +57,23 @@ struct MmaFragment {
     }
   }
 
-  // Any order of K serves if A and B agree. Giving a lane two neighbours spares the banks.
+  // Any order of K serves if A and B agree. A lane takes two neighbours, from the 16-byte chunk
+  // 0, 2, 5 or 7 or the one beside it: that meets no bank twice in either layout.
   static DEVICE void load_doubles(double (&registers)[4], const char* tile, int first_row,
                                   int more_rows, int step) {
-    const int row = first_row + isa::lane_index() / 4, k = isa::lane_index() % 4 * 2;
+    static_assert(Layout::k == 16);
+    const int row = first_row + isa::lane_index() / 4, place = isa::lane_index() % 4;
+    const int k = 2 * ((2 * place + place / 2) ^ step);
 #pragma unroll
     for (int quarter = 0; quarter < 4; ++quarter) {
-      registers[quarter] = isa::load_shared<double>(address(
-          tile, row, more_rows + 8 * row_half(quarter), k + k_half(quarter), step * step_k));
+      const int rows_on = more_rows + 8 * row_half(quarter);
+      if constexpr (Layout::k_major) {
+        const auto pair = isa::load_shared<Packed<double, 2>>(address(tile, row, rows_on, k, 0));
+        registers[quarter] = pair.at[k_half(quarter)];
+      } else {
+        registers[quarter] =
+            isa::load_shared<double>(address(tile, row, rows_on, k + k_half(quarter), 0));
+      }
     }
   }
 };

@@ -73,15 +73,12 @@ struct Raster {
   int32 slice_k, k;
 };
 
-enum class StoreWidth : int32 { element, wide, tma };
-
 struct EpilogueParameters {
   Matrix out, c;
   Vector factors[6];  // row scale, column scale, row bias, column bias, out scale, out zero point
   Vector offsets[4];  // row zero point, column zero point, row sum, column sum
   Scalar beta;
   int32 m, n, k;
-  StoreWidth store_width;
 };
 
 struct MultistageParameters {

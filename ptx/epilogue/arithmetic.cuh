@@ -15,6 +15,8 @@ class Arithmetic {
   using Math = typename Config::Math;
   using C = typename Config::C;
   static constexpr bool has_c = !is_same<C, void>;
+  static constexpr bool is_plain =
+      !TileVectors<Config>::needed && !has_c && Config::activation == Activation::none;
   // ONNX's QLinearMatMul divides the scales and multiplies once. Ties fall as there only if we do.
   static constexpr bool only_rescales = Config::scaled && Config::out_scale && !has_c &&
                                         !Config::row_bias && !Config::column_bias &&
@@ -31,6 +33,7 @@ class Arithmetic {
   // even.
   template <class Sum>
   DEVICE Pair finish(Sum first, Sum second, int row, int column) const {
+    if constexpr (is_plain && is_same<Sum, typename Config::Out>) return {first, second};
     return convert_pair<typename Config::Out>(
         value(first, row, column, 0), value(second, row, column, 1),
         Config::out_zero_point ? factor<out_zero_point>(0) : 0);

@@ -7,9 +7,12 @@
 
 namespace pycutlass {
 
+// `wide` moves 16 bytes a lane. It and `tma` need rows that are aligned and whole such chunks.
+enum class StoreWidth { element, wide, tma };
+
 // A piece is `rows` lines of up to 128 bytes. Each warp has `staging_bytes` of its own, so no
 // block-wide barrier is needed, and TMA can drain one piece while the next is written.
-template <class Out, int rows, int warp_columns, int staging_bytes, bool may_use_tma>
+template <class Out, int rows, int warp_columns, int staging_bytes, StoreWidth width>
 class PieceStore {
   static constexpr int warp_bytes = warp_columns * sizeof(Out);
   static constexpr int line_bytes = least(128, warp_bytes & -warp_bytes);
@@ -25,7 +28,7 @@ class PieceStore {
   // Waits until the next buffer is free.
   DEVICE void open() {
     buffer_ = (buffer_ + 1) % buffers;
-    if constexpr (may_use_tma) {
+    if constexpr (width == StoreWidth::tma) {
       if (isa::lane_index() == 0) isa::tma_store_wait<buffers - 1>();
     }
     isa::sync_warp();
@@ -37,29 +40,24 @@ class PieceStore {
 
   // Sends the piece to (row, column) of the result.
   DEVICE void close(Batch batch, int row, int column) const {
-    if constexpr (may_use_tma) {
-      if (parameters_.store_width == StoreWidth::tma) {
-        isa::fence_async_proxy();
-        isa::sync_warp();
-        if (isa::lane_index() == 0) {
-          isa::tma_store(*map_, {column, row, batch.inner, batch.outer}, address(0, 0));
-          isa::tma_store_commit();
-        }
-        return;
+    if constexpr (width == StoreWidth::tma) {
+      isa::fence_async_proxy();
+      isa::sync_warp();
+      if (isa::lane_index() == 0) {
+        isa::tma_store(*map_, {column, row, batch.inner, batch.outer}, address(0, 0));
+        isa::tma_store_commit();
       }
+    } else {
+      isa::sync_warp();
+      copy<Choose<width == StoreWidth::wide, Packed<uint32, 4>, Out>>(batch, row, column);
     }
-    isa::sync_warp();
-    if constexpr (!may_use_tma) {
-      if (parameters_.store_width == StoreWidth::wide) {
-        return copy<Packed<uint32, 4>>(batch, row, column);
-      }
-    }
-    copy<Out>(batch, row, column);
   }
 
   // Shared memory must outlive the stores that read it.
   DEVICE void drain() const {
-    if (isa::lane_index() == 0) isa::tma_store_wait<0>();
+    if constexpr (width == StoreWidth::tma) {
+      if (isa::lane_index() == 0) isa::tma_store_wait<0>();
+    }
   }
 
  private:

@@ -5,9 +5,9 @@
 
 namespace pycutlass {
 
-template <class Config, class Atom, bool may_use_tma>
+template <class Config, class Atom>
 using StoreFor = PieceStore<typename Config::Out, Atom::band_rows, Atom::Columns::extent,
-                            Config::staging_bytes, may_use_tma>;
+                            Config::staging_bytes, Config::store_width>;
 
 template <class Config, class Atom, class Store>
 DEVICE void run_epilogue(const Atom& atom, Store& store, const EpilogueParameters& parameters,

@@ -43,7 +43,7 @@ struct MultistageGemm {
       memory.vectors.load(epilogue, tile, isa::thread_index(), threads);
       isa::sync_block();
     }
-    StoreFor<Config, Atom, false> store(epilogue, nullptr, memory.staging[warp]);
+    StoreFor<Config, Atom> store(epilogue, nullptr, memory.staging[warp]);
     run_epilogue(atom, store, epilogue, memory.vectors, tile);
   }
 };

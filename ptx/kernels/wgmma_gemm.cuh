@@ -103,8 +103,7 @@ struct WgmmaGemm {
     for (int k = 0; k < least(parameters.prefetch_k, tile.k_length); k += Stage::block_k) {
       b.prefetch(tile.k_begin + k);
     }
-    if (parameters.epilogue.store_width == StoreWidth::tma)
-      isa::tma_prefetch_map(parameters.out_map);
+    if constexpr (Config::store_width == StoreWidth::tma) isa::tma_prefetch_map(parameters.out_map);
   }
 
   static DEVICE void init_barriers(Memory& memory) {
@@ -140,8 +139,8 @@ struct WgmmaGemm {
     const int own = warp / team_warps;
     Team& team = memory.team[own];
     Ring ring(memory.ring, memory.barriers);
-    StoreFor<Config, Atom, true> store(parameters.epilogue, &parameters.out_map,
-                                       memory.staging[warp % storing_warps]);
+    StoreFor<Config, Atom> store(parameters.epilogue, &parameters.out_map,
+                                 memory.staging[warp % storing_warps]);
     for_each_tile(parameters, [&](const Tile& tile, int owner, int parity) {
       if (teams > 1 && owner != own) return ring.skip(tile);
       // A barrier knows only its phase's parity, so a team must not look a lap ahead in the ring.

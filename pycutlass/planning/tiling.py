@@ -8,7 +8,7 @@ from pycutlass.model.device import DeviceInfo
 from pycutlass.model.kernel import Constant, Enumerator, Kernel, TypeName
 from pycutlass.model.problem import Problem
 from pycutlass.model.types import FLOAT8S
-from pycutlass.model.view import View
+from pycutlass.model.view import WIDEST_ACCESS, View
 
 FAMILIES = ("simt", "mma", "wgmma")
 
@@ -58,6 +58,11 @@ class Tiling(ABC):
         assert a and b, "the program repacks what cannot be read"
         return a, b
 
+    def store_width(self, out: View) -> str:
+        """A StoreWidth of ptx/epilogue/piece_store.cuh."""
+        whole_chunks = out.shape[-1] * out.dtype.itemsize % WIDEST_ACCESS == 0
+        return "wide" if whole_chunks and out.row_alignment == WIDEST_ACCESS else "element"
+
     def promotes(self, problem: Problem) -> bool:
         """Whether the tensor cores' short float8 sums are added up outside them."""
         return problem.a.dtype in FLOAT8S and not problem.fast_accum
@@ -77,6 +82,7 @@ class Tiling(ABC):
             "tile_n": self.n,
             "tile_k": self.k_bytes // problem.a.dtype.itemsize,
             "blocks_per_sm": self.blocks_per_sm(problem),
+            "store_width": Enumerator(f"StoreWidth::{self.store_width(problem.out)}"),
             **epilogue_constants(problem),
         }
 

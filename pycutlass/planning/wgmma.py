@@ -81,6 +81,10 @@ class WgmmaTiling(Tiling):
             Reading(k_major=False) if can_turn and tma_can_address(operand.transposed()) else None
         )
 
+    def store_width(self, out: View) -> str:
+        width = super().store_width(out)
+        return "tma" if width == "wide" and tma_can_address(out) else width
+
     def blocks_per_sm(self, problem: Problem) -> int:
         """Small tiles leave half of the SM free, so that the next kernel can start loading."""
         is_small = (self.m + self.n) * self.k_bytes <= 24 * 1024 and self.sum_registers(

@@ -7,13 +7,13 @@ from math import prod, sqrt
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.kernel import Kernel
 from pycutlass.model.problem import Problem
-from pycutlass.model.view import WIDEST_ACCESS, View, ceil_div
+from pycutlass.model.view import View, ceil_div
 from pycutlass.planning.steps import FinishStep, PassStep, ProductStep, Step
-from pycutlass.planning.wgmma import BLOCK_K_BYTES, WgmmaTiling, tma_can_address
+from pycutlass.planning.wgmma import BLOCK_K_BYTES, WgmmaTiling
 from pycutlass.runtime import parameters
 from pycutlass.runtime.driver import Driver, TensorMapShape
 from pycutlass.runtime.parameter_block import ParameterBlock, Words
-from pycutlass.runtime.parameters import Divisor, Raster, StoreWidth
+from pycutlass.runtime.parameters import Divisor, Raster
 from pycutlass.runtime.source import KernelSource, instantiate
 
 MOST_WORK_ITEMS = 2**31 - 1
@@ -77,7 +77,7 @@ class Launcher:
             self._block.set_matrix(fields.partial_sums, step.partial_sums)
         fields.slices = step.slices
         fields.raster = self._swizzle(step.problem, step.tile, together=1)
-        self._block.set_epilogue(step.problem, StoreWidth.ELEMENT)
+        self._block.set_epilogue(step.problem)
         return int(fields.raster.work_items)
 
     def _lay_out_product(self, step: ProductStep) -> int:
@@ -90,21 +90,15 @@ class Launcher:
         work_items: int = fields.raster.work_items
         self._block.set_matrix(fields.a, problem.a)
         self._block.set_matrix(fields.b, problem.b)
-
-        out = problem.out
-        whole_chunks = out.shape[-1] * out.dtype.itemsize % WIDEST_ACCESS == 0
+        self._block.set_epilogue(problem)
         if not isinstance(tiling, WgmmaTiling):
-            is_wide = whole_chunks and out.row_alignment == WIDEST_ACCESS
-            self._block.set_epilogue(problem, StoreWidth.WIDE if is_wide else StoreWidth.ELEMENT)
             return work_items
-        by_tma = whole_chunks and tma_can_address(out)
-        self._block.set_epilogue(problem, StoreWidth.TMA if by_tma else StoreWidth.ELEMENT)
-        self._set_tensor_maps(problem, tiling, by_tma)
+        self._set_tensor_maps(problem, tiling)
         if problem.m <= tile[0]:
             fields.prefetch_k = _PREFETCH_BYTES // (tiling.n * problem.b.dtype.itemsize)
         return min(work_items, together) * cluster_blocks
 
-    def _set_tensor_maps(self, problem: Problem, tiling: WgmmaTiling, stores_by_tma: bool) -> None:
+    def _set_tensor_maps(self, problem: Problem, tiling: WgmmaTiling) -> None:
         """The boxes are those of ptx/load/tma_stream.cuh and ptx/epilogue/piece_store.cuh."""
         fields = self._block.fields
         a, b = tiling.readings(problem)
@@ -117,7 +111,7 @@ class Launcher:
                 view, BLOCK_K_BYTES, lines // sharers, tiling.rounds_to_tf32(problem)
             )
             self._block.set_map(field, view, shape)
-        if stores_by_tma:
+        if tiling.store_width(problem.out) == "tma":
             row_bytes = tiling.n * problem.out.dtype.itemsize
             shape = _map_shape(problem.out, min(128, row_bytes & -row_bytes), 16)
             self._block.set_map(fields.out_map, problem.out, shape)

@@ -49,11 +49,10 @@ class ParameterBlock:
             field.type, field.element_bytes = VECTOR_TYPES.index(view.dtype), view.dtype.itemsize
             self._addresses.append((self._position(field), view))
 
-    def set_epilogue(self, problem: Problem, store_width: int) -> None:
+    def set_epilogue(self, problem: Problem) -> None:
         fields, is_integer = self.fields.epilogue, problem.math == INT64
         terms = {"row_scale": Term(), "column_scale": Term(), **problem.terms}
         fields.m, fields.n, fields.k = problem.m, problem.n, problem.k
-        fields.store_width = store_width
         self.set_matrix(fields.out, problem.out)
         if (c := terms.get("c")) and c.array:
             self.set_matrix(fields.c, c.array)

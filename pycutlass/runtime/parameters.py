@@ -11,18 +11,11 @@ from ctypes import (
     c_uint64,
     sizeof,
 )
-from enum import IntEnum
 
 from pycutlass.runtime.driver import TENSOR_MAP_BYTES
 
 FACTORS = ("row_scale", "column_scale", "row_bias", "column_bias", "out_scale", "out_zero_point")
 OFFSETS = ("row_zero_point", "column_zero_point", "row_sum", "column_sum")
-
-
-class StoreWidth(IntEnum):
-    ELEMENT = 0
-    WIDE = 1
-    TMA = 2
 
 
 class Matrix(Structure):
@@ -88,7 +81,6 @@ class EpilogueParameters(Structure):
         ("m", c_int32),
         ("n", c_int32),
         ("k", c_int32),
-        ("store_width", c_int32),
     )
 
 
