@@ -11,6 +11,9 @@ import click
 
 from pycutlass import __version__
 from pycutlass.commands.exit_codes import BAD_INPUT, CANNOT_RUN, INTERRUPTED
+from pycutlass.commands.gemm import gemm
+from pycutlass.commands.info import info
+from pycutlass.commands.kernels import kernels
 from pycutlass.model.errors import CompileError, DeviceError, Error
 
 _EXHAUSTION = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.EFBIG, errno.EIO)
@@ -84,3 +87,8 @@ def main() -> None:
       2  bad usage or input
       3  this machine cannot do it: no GPU, no compiler, no memory
     """
+
+
+main.add_command(gemm)
+main.add_command(info)
+main.add_command(kernels)

@@ -1,0 +1,55 @@
+"""Seeded random operands, which can be described to the planner before they are made."""
+
+import sys
+import zlib
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pycutlass.model.types import FLOAT64, DType, is_integer
+
+_CHUNK_ELEMENTS = 1 << 22  # bounds the wider temporaries that narrow floats are drawn in
+
+
+@dataclass(frozen=True)
+class RandomArray:
+    """Uniform values from `low` up to, but not including, `high`."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    low: float
+    high: float
+    column_major: bool = False
+
+    @classmethod
+    def spanning(
+        cls, shape: tuple[int, ...], dtype: DType, column_major: bool = False
+    ) -> "RandomArray":
+        """Integers cover a byte's whole range, and floats -1 to 1."""
+        low, high = {"u": (0, 256), "i": (-128, 128)}.get(dtype.kind, (-1, 1))
+        return cls(shape, dtype, low, high, column_major)
+
+    def stand_in(self) -> NDArray[Any]:
+        """An array of its shape and type that takes no memory."""
+        if prod(max(size, 1) for size in self.shape) * self.dtype.itemsize > sys.maxsize:
+            raise MemoryError(f"no machine holds an array of shape {self.shape}")
+        return np.broadcast_to(np.ones((), self.dtype), self.shape)
+
+    def draw(self, seed: int, name: str) -> NDArray[Any]:
+        """Each name has its own stream, so adding an operand leaves the others as they were."""
+        random = np.random.default_rng([seed, zlib.crc32(name.encode())])
+        values = np.empty(prod(self.shape), self.dtype)
+        for start in range(0, values.size, _CHUNK_ELEMENTS):
+            chunk = values[start : start + _CHUNK_ELEMENTS]
+            if is_integer(self.dtype):
+                chunk[:] = random.integers(int(self.low), int(self.high), chunk.size, self.dtype)
+            else:
+                units = random.random(chunk.size, "f8" if self.dtype == FLOAT64 else "f4")
+                chunk[:] = self.low + (self.high - self.low) * units
+        if self.column_major:
+            *batch, rows, columns = self.shape
+            return values.reshape(*batch, columns, rows).mT
+        return values.reshape(self.shape)
