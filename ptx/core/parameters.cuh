@@ -102,10 +102,17 @@ struct FinishParameters {
   EpilogueParameters epilogue;
 };
 
+// The memory from an array's first byte to its last, gaps included.
+struct Span {
+  const char *begin, *end;
+};
+
 // For the passes that rearrange or add up one operand.
 struct PassParameters {
   Matrix source, target;
+  Span readable;
   int32 rows, columns;
+  int32 runs_beside;  // it needs nothing from the pass before it, which has itself waited
   Divisor across, blocks_per_matrix, inner_batches;
 
   // Returns this block's matrix, and leaves its place among that matrix's blocks in `block`.
@@ -114,6 +121,16 @@ struct PassParameters {
     block = blocks_per_matrix.split(matrix);
     const int inner = inner_batches.split(matrix);
     return {inner, matrix};
+  }
+
+  DEVICE void begin() const {
+    if (!runs_beside) isa::wait_for_previous_kernel();
+    isa::let_next_kernel_start();
+  }
+
+  // The next kernel waits for this one alone, so this one must not end before the one before it.
+  DEVICE void end() const {
+    if (isa::block_index() == isa::grid_blocks() - 1) isa::wait_for_previous_kernel();
   }
 };
 

@@ -17,7 +17,7 @@ class PieceStore {
   static constexpr int warp_bytes = warp_columns * sizeof(Out);
   static constexpr int line_bytes = least(128, warp_bytes & -warp_bytes);
   static constexpr int buffers = least(staging_bytes / (rows * line_bytes), 8);
-  static_assert(buffers >= 1 && line_bytes >= 16);
+  static_assert(buffers >= (width == StoreWidth::element ? 2 : 1) && line_bytes >= 16);
 
  public:
   static constexpr int columns = line_bytes / sizeof(Out);
@@ -35,21 +35,24 @@ class PieceStore {
   }
 
   DEVICE void write(int row, int column, Packed<Out, 2> pair) const {
-    isa::store_shared(address(row, column), pair);
+    isa::store_shared(address(buffer_, row, column), pair);
   }
 
-  // Sends the piece to (row, column) of the result.
-  DEVICE void close(Batch batch, int row, int column) const {
+  // Sends the piece to (row, column) of the result. It is number `piece` along the warp's rows.
+  DEVICE void close(Batch batch, int row, int column, int piece) const {
     if constexpr (width == StoreWidth::tma) {
       isa::fence_async_proxy();
       isa::sync_warp();
       if (isa::lane_index() == 0) {
-        isa::tma_store(*map_, {column, row, batch.inner, batch.outer}, address(0, 0));
+        isa::tma_store(*map_, {column, row, batch.inner, batch.outer}, address(buffer_, 0, 0));
         isa::tma_store_commit();
       }
+    } else if constexpr (width == StoreWidth::wide) {
+      isa::sync_warp();
+      copy_chunks(batch, row, column);
     } else {
       isa::sync_warp();
-      copy<Choose<width == StoreWidth::wide, Packed<uint32, 4>, Out>>(batch, row, column);
+      copy_elements(batch, row, column, piece);
     }
   }
 
@@ -61,37 +64,58 @@ class PieceStore {
   }
 
  private:
-  DEVICE char* address(int row, int column) const {
-    return staging_ + buffer_ * rows * line_bytes + swizzled<line_bytes>(row, column * sizeof(Out));
+  DEVICE char* address(uint32 buffer, int row, int column) const {
+    return staging_ + buffer * rows * line_bytes + swizzled<line_bytes>(row, column * sizeof(Out));
   }
 
-  // Neighbouring lanes store neighbouring units. The host makes sure no unit straddles an edge.
-  template <class Unit>
-  DEVICE void copy(Batch batch, int first_row, int first_column) const {
-    constexpr int unit_columns = sizeof(Unit) / sizeof(Out);
-    constexpr int lanes_across = least(32, columns / unit_columns),
-                  rows_per_pass = 32 / lanes_across;
-    const int lane = isa::lane_index();
+  DEVICE void copy_chunks(Batch batch, int first_row, int first_column) const {
+    using Chunk = Packed<uint32, 4>;
+    constexpr int lanes_across = line_bytes / 16, rows_per_pass = 32 / lanes_across;
+    constexpr int passes = ceil_div(rows, rows_per_pass);
+    const int top = isa::lane_index() / lanes_across;
+    const int column = isa::lane_index() % lanes_across * 16 / sizeof(Out);
     const int rows_left = least(rows, parameters_.m - first_row);
-    const int columns_left = least(+columns, parameters_.n - first_column);
-    const int64 pass_stride = rows_per_pass * parameters_.out.row_stride;
-#pragma unroll 1
-    for (int column = lane % lanes_across * unit_columns; column < columns_left;
-         column += lanes_across * unit_columns) {
-      const int top = lane / lanes_across;
-      char* target = parameters_.out.at(batch, first_row + top, first_column + column);
-      constexpr int passes = ceil_div(rows, rows_per_pass),
-                    together = least(passes, 32 / most(4, int(sizeof(Unit))));
-#pragma unroll 1
-      for (int row = top; row < rows_left; row += together * rows_per_pass) {
-        Unit units[together];
+    if (top >= rows_left || first_column + column >= parameters_.n) return;
+    char* target = parameters_.out.at(batch, first_row + top, first_column + column);
 #pragma unroll
-        for (int i = 0; i < together; ++i) {
-          units[i] = isa::load_shared<Unit>(address(row + i * rows_per_pass, column));
+    for (int pass = 0; pass < passes; ++pass) {
+      const int row = top + pass * rows_per_pass;
+      const auto chunk = isa::load_shared<Chunk>(address(buffer_, row, column));
+      if (row < rows_left) isa::store_global(target, chunk);
+      target += rows_per_pass * parameters_.out.row_stride;
+    }
+  }
+
+  // Stores that straddle cache lines are slow. So each row's run starts as many elements early
+  // as makes it aligned, in the piece before, and a last run takes what is left over.
+  DEVICE void copy_elements(Batch batch, int first_row, int first_column, int piece) const {
+    constexpr int run = least(32, +columns), rows_per_pass = 32 / run, together = 4;
+    const bool is_last = piece == warp_columns / columns - 1;
+    const int top = isa::lane_index() / run, lane = isa::lane_index() % run;
+    const int rows_left = least(rows, parameters_.m - first_row);
+    const int lowest = piece == 0 ? 0 : -run, end = least(+columns, parameters_.n - first_column);
+    const uint32 earlier = (buffer_ + buffers - 1) % buffers;
+    const Matrix& out = parameters_.out;
+#pragma unroll 1
+    for (int start = 0; start < columns + is_last; start += run) {
+      char* line = out.at(batch, first_row + top, first_column);
+#pragma unroll 1
+      for (int first = top; first < rows_left; first += together * rows_per_pass) {
+        Out values[together];
+        char* targets[together];
+        bool wanted[together];
+#pragma unroll
+        for (int i = 0; i < together; ++i, line += rows_per_pass * out.row_stride) {
+          const int row = first + i * rows_per_pass;
+          const int column = start + lane - uint32(uint64(line)) / sizeof(Out) % run;
+          wanted[i] = row < rows_left && column >= lowest && column < end;
+          targets[i] = line + column * out.column_stride;
+          values[i] = isa::load_shared<Out>(
+              address(column < 0 ? earlier : buffer_, row % rows, uint32(column) % columns));
         }
 #pragma unroll
-        for (int i = 0; i < together; ++i, target += pass_stride) {
-          if (row + i * rows_per_pass < rows_left) isa::store_global(target, units[i]);
+        for (int i = 0; i < together; ++i) {
+          if (wanted[i]) isa::store_global(targets[i], values[i]);
         }
       }
     }

@@ -44,7 +44,7 @@ DEVICE void run_epilogue(const Atom& atom, Store& store, const EpilogueParameter
         store.write(Rows::position(row, atom.row_lane), Columns::position(column, atom.column_lane),
                     pairs[row][column / 2]);
       }
-      store.close(tile.out_batch, tile.row + top, tile.column + left);
+      store.close(tile.out_batch, tile.row + top, tile.column + left, piece);
     }
   }
 }

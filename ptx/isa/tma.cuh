@@ -1,5 +1,5 @@
 // The tensor memory accelerator: one thread moves a whole box. Loads read zeros past the tensor's
-// edges, and stores write nothing there.
+// edges, and stores write nothing there, but for the rest of a line's last 16 bytes.
 #pragma once
 #include "isa/memory.cuh"
 

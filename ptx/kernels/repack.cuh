@@ -25,8 +25,7 @@ struct RepackRows : RepackShape<Config> {
     int block;
     const Batch batch = parameters.locate(block);
     const Matrix& source = parameters.source;
-    isa::wait_for_previous_kernel();
-    isa::let_next_kernel_start();
+    parameters.begin();
 
     typename Shape::Chunk chunks[chunks_per_thread];
     char* targets[chunks_per_thread];
@@ -35,14 +34,15 @@ struct RepackRows : RepackShape<Config> {
       int row = block * Config::block_chunks + i * Shape::threads + isa::thread_index();
       const int column = parameters.across.split(row) * Shape::elements;
       const bool inside = row < parameters.rows;
-      chunks[i].request(source.at(batch, row, 0), source.column_stride, column,
-                        inside ? parameters.columns : 0);
+      chunks[i].request(source.at(batch, row, column), source.column_stride,
+                        inside ? parameters.columns - column : 0, parameters.readable);
       targets[i] = inside ? parameters.target.at(batch, row, column) : nullptr;
     }
 #pragma unroll
     for (int i = 0; i < chunks_per_thread; ++i) {
-      if (targets[i]) isa::store_global(targets[i], chunks[i].get(source.column_stride));
+      if (targets[i]) isa::store_global(targets[i], chunks[i].get());
     }
+    parameters.end();
   }
 };
 
@@ -59,11 +59,11 @@ struct RepackColumns : RepackShape<Config> {
     int block;
     const Batch batch = parameters.locate(block);
     const int left = parameters.across.split(block) * Config::tile_columns, top = block * tile_rows;
-    isa::wait_for_previous_kernel();
-    isa::let_next_kernel_start();
+    parameters.begin();
     read_tile(parameters, batch, top, left);
     isa::sync_block();
     write_tile(parameters, batch, top, left);
+    parameters.end();
   }
 
  private:
@@ -79,12 +79,13 @@ struct RepackColumns : RepackShape<Config> {
     typename Shape::Chunk chunks[chunks_per_thread];
 #pragma unroll
     for (int i = 0; i < chunks_per_thread; ++i) {
-      chunks[i].request(source.at(batch, 0, left + column(i)), source.row_stride, top + row,
-                        left + column(i) < parameters.columns ? parameters.rows : 0);
+      const bool inside = left + column(i) < parameters.columns;
+      chunks[i].request(source.at(batch, top + row, left + column(i)), source.row_stride,
+                        inside ? parameters.rows - top - row : 0, parameters.readable);
     }
 #pragma unroll
     for (int i = 0; i < chunks_per_thread; ++i) {
-      isa::store_shared(staged(row, column(i)), chunks[i].get(source.row_stride));
+      isa::store_shared(staged(row, column(i)), chunks[i].get());
     }
   }
 

@@ -1,5 +1,6 @@
 // Sixteen bytes' worth of elements from a line at any address and with any stride.
 #pragma once
+#include "core/parameters.cuh"
 #include "isa/dp4a.cuh"
 #include "isa/memory.cuh"
 
@@ -12,50 +13,48 @@ class UnalignedChunk {
   static constexpr int elements = 16 / sizeof(T);
   using Words = Packed<uint32, 4>;
 
-  // Starts on elements from `first` of a line of `length`. Past its end they are zero.
-  DEVICE void request(const char* line, int64 stride, int first, int length) {
-    source_ = line + first * stride;
-    count_ = length - first;
-    const int skew = uint64(source_) % 16;
-    // The two aligned chunks around a skewed one must lie inside the line as well.
-    wide_ =
-        stride == sizeof(T) && (skew ? first > 0 && count_ >= 2 * elements : count_ >= elements);
-    if (wide_) low_ = isa::load_global<Words>(source_ - skew);
-    if (wide_ && skew) high_ = isa::load_global<Words>(source_ - skew + 16);
+  // Starts on the elements at `source`, of which `count` are left in their line. What the chunk
+  // holds past those means nothing.
+  DEVICE void request(const char* source, int64 stride, int count, const Span& readable) {
+    skew_ = uint64(source) % 16;
+    const char* aligned = source - skew_;
+    if (count <= 0) return;
+    if (stride == sizeof(T) && aligned >= readable.begin && aligned + 32 <= readable.end) {
+      low_ = isa::load_global<Words>(aligned);
+      if (skew_) high_ = isa::load_global<Words>(aligned + 16);
+    } else {
+      skew_ = 0;
+      low_ = gather(source, stride, count);
+    }
   }
 
-  DEVICE Words get(int64 stride) const { return wide_ ? shifted() : gathered(stride); }
-
- private:
-  DEVICE Words shifted() const {
-    const int skew = uint64(source_) % 16;
+  DEVICE Words get() const {
     uint32 words[8];
 #pragma unroll
     for (int i = 0; i < 4; ++i) words[i] = low_.at[i], words[i + 4] = high_.at[i];
 #pragma unroll
-    for (int i = 0; i < 6; ++i) words[i] = skew & 8 ? words[i + 2] : words[i];
+    for (int i = 0; i < 6; ++i) words[i] = skew_ & 8 ? words[i + 2] : words[i];
 #pragma unroll
-    for (int i = 0; i < 5; ++i) words[i] = skew & 4 ? words[i + 1] : words[i];
+    for (int i = 0; i < 5; ++i) words[i] = skew_ & 4 ? words[i + 1] : words[i];
     Words chunk;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      chunk.at[i] = isa::permute_bytes(words[i], words[i + 1], 0x3210 + skew % 4 * 0x1111);
+      chunk.at[i] = isa::permute_bytes(words[i], words[i + 1], 0x3210 + skew_ % 4 * 0x1111);
     }
     return chunk;
   }
 
-  DEVICE Words gathered(int64 stride) const {
+ private:
+  static DEVICE Words gather(const char* source, int64 stride, int count) {
     Packed<T, elements> chunk{};
 #pragma unroll
-    for (int i = 0; i < elements; ++i) {
-      if (i < count_) chunk.at[i] = isa::load_global<T>(source_ + i * stride);
+    for (int i = 0; i < elements; ++i, source += stride) {
+      if (i < count) chunk.at[i] = isa::load_global<T>(source);
     }
     return isa::bit_cast<Words>(chunk);
   }
 
-  const char* source_;
-  int count_;
-  bool wide_;
+  uint32 skew_;
   Words low_{}, high_{};
 };
 

@@ -12,7 +12,7 @@ from pycutlass.commands.printing import aligned, device_record
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.types import is_integer
 from pycutlass.ops.call import Call
-from pycutlass.ops.gemm import plan
+from pycutlass.ops.plan import plan
 from pycutlass.runtime.arrays.device_array import DeviceArray
 from pycutlass.runtime.timing import time_launches
 from pycutlass.validation.check import Verdict, check

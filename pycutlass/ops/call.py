@@ -141,6 +141,19 @@ class Call:
         executable = self.load(self._overwritten(by_slot) if self._has_out else frozenset())
         return executable if executable.scratch_bytes else executable.bind(by_slot)
 
+    def bind_as_planned(self, words: tuple[Any, ...], scratch: int) -> Bound:
+        """The launches of `program`, or none if these operands overlap and need another."""
+        bound = _bound(self, words)
+        if not isinstance(bound, Executable):
+            return bound
+        return (
+            _bound_with_scratch(bound, self._slots, words, scratch) if bound is self.load() else ()
+        )
+
+    @property
+    def is_on_torch_alone(self) -> bool:
+        return self._direct_kind is not None and self._direct_kind.allocates_for_graphs
+
     def _check_zero_points(self, words: Mapping[str, Any]) -> None:
         ranges = {"zero_point_a": INT32, "zero_point_b": INT32, "out_zero_point": self.result.dtype}
         for name, dtype in ranges.items():

@@ -1,10 +1,9 @@
-"""`gemm` and `plan`."""
+"""`gemm`."""
 
 from typing import Any
 
-from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
+from pycutlass.model.errors import ArgumentTypeError
 from pycutlass.model.formulate import Options
-from pycutlass.model.view import View
 from pycutlass.ops.call import Call, call_for
 from pycutlass.ops.operands import as_array, as_number, describe
 from pycutlass.runtime.devices import requested_device
@@ -73,7 +72,9 @@ def _operands(
     return values
 
 
-def _split(a: Any, b: Any, c: Any, arguments: dict[str, Any]) -> tuple[dict[str, Any], Options]:
+def split_arguments(
+    a: Any, b: Any, c: Any, arguments: dict[str, Any]
+) -> tuple[dict[str, Any], Options]:
     """gemm's arguments as operands and options."""
     unknown = arguments.keys() - {"alpha", "beta", *_OPTIONAL_OPERANDS, *Options._fields}
     if unknown:
@@ -87,66 +88,7 @@ def _split(a: Any, b: Any, c: Any, arguments: dict[str, Any]) -> tuple[dict[str,
 
 def prepare(a: Any, b: Any, c: Any = None, **arguments: Any) -> Call:
     """Internal: what gemm would do with these arguments, before anything is compiled."""
-    values, options = _split(
+    values, options = split_arguments(
         a, b, c, {**arguments, "device": requested_device(arguments.get("device"))}
     )
     return call_for(tuple(values), describe(values)[0], options)
-
-
-class Plan:
-    """What `pycutlass.plan` returns. `kernel` and `device` say what it chose.
-
-    Call it as gemm, with arrays of the examples' shapes and types. What a call leaves out is taken
-    from the examples, except for `out`: without it the result is a new array.
-    """
-
-    def __init__(self, a: Any, b: Any, c: Any, stream: Any, arguments: dict[str, Any]) -> None:
-        example = prepare(a, b, c, **arguments)
-        with example.driver.activated():
-            example.load()
-        self.kernel: str = example.choice.name
-        self.device: str = example.driver.info.label
-        self._example, self._c, self._stream = example, c, stream
-        settled = {"out": None, "out_dtype": example.result.dtype, "device": example.driver}
-        self._arguments = arguments | settled
-        self._values, self._options = _split(None, None, c, self._arguments)
-        self._latest: tuple[Any, Call] = (None, example)
-
-    def __call__(
-        self, a: Any, b: Any, c: Any = None, *, out: Any = None, stream: Any = None, **changes: Any
-    ) -> Any:
-        if changes or c is not None:
-            values, options = _split(a, b, self._c if c is None else c, self._arguments | changes)
-        else:
-            values, options = {**self._values, "a": a, "b": b}, self._options
-        if out is not None:
-            values["out"] = out
-        descriptions, words = describe(values)
-        seen, call = self._latest
-        if descriptions != seen or options is not self._options:
-            call = self._checked(call_for(tuple(values), descriptions, options))
-            if options is self._options:
-                self._latest = (descriptions, call)
-        return call.run(values, words, self._stream if stream is None else stream)
-
-    def _checked(self, call: Call) -> Call:
-        for name, operand in call.operands.items():
-            example = self._example.operands.get(name)
-            if (
-                isinstance(operand, View)
-                and isinstance(example, View)
-                and (operand.shape, operand.dtype) != (example.shape, example.dtype)
-            ):
-                raise ArgumentValueError(
-                    f"{name} is {operand.dtype.name} of shape {operand.shape}, but the plan is "
-                    f"for {example.dtype.name} of shape {example.shape}; make another plan"
-                )
-        return call
-
-    def __repr__(self) -> str:
-        return f"<plan for {self.kernel} on {self.device}>"
-
-
-def plan(a: Any, b: Any, c: Any = None, *, stream: Any = None, **arguments: Any) -> Plan:
-    """Check, choose and compile for gemm's arguments, and return a callable. Nothing is run."""
-    return Plan(a, b, c, stream, arguments)

@@ -11,11 +11,11 @@ MOST_SLICES = 256
 _CLUSTERS = ((1, 1), (2, 1), (1, 2))
 
 TILINGS: tuple[Tiling, ...] = (
-    MultistageTiling("simt", 128, 128, 64, 64, 64),
+    MultistageTiling("simt", 128, 128, 32, 64, 64),
     MultistageTiling("simt", 64, 64, 64, 32, 32),
     MultistageTiling("simt", 32, 64, 128, 32, 16),
     MultistageTiling("mma", 128, 128, 128, 64, 64),
-    MultistageTiling("mma", 128, 128, 128, 64, 32),
+    MultistageTiling("mma", 128, 64, 128, 32, 32),
     MultistageTiling("mma", 64, 64, 128, 32, 32),
     MultistageTiling("mma", 32, 64, 128, 32, 16),
     *(WgmmaTiling("wgmma", m, n, 256, "solo") for m in (16, 32, 64) for n in (32, 48, 64, 128)),

@@ -85,7 +85,7 @@ class MultistageTiling(Tiling):
     def kernel(self, problem: Problem, device: DeviceInfo) -> Kernel:
         a, b = self.readings(problem)
         is_simt = self.family == "simt"
-        staging_bytes = 4096 if is_simt else 2048
+        staging_bytes = 8192 if is_simt else 4096
         fitting = (device.shared_bytes // self.blocks_per_sm(problem) - 1024) // self._stage_bytes
         shared_bytes = max(
             min(max(fitting, 2), _MOST_STAGES) * self._stage_bytes,

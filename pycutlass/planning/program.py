@@ -66,7 +66,9 @@ class _Builder:
 
     def copy(self, source: View, shape: tuple[int, ...]) -> View:
         target = self.scratch.take(source.dtype, source.shape)
-        self.steps += repack_steps(source, target)
+        for step in repack_steps(source, target):
+            # Copies read only the caller's arrays, so just the first need wait for earlier work.
+            self.steps.append(replace(step, runs_beside=bool(self.steps)))
         return target.broadcast_to(shape)
 
     def prepare(self, problem: Problem, tiling: Tiling, overwritten: Collection[str]) -> Problem:

@@ -40,6 +40,7 @@ class PassStep:
     across: int
     blocks_per_matrix: int
     block_units: int = 1
+    runs_beside: bool = False  # it may start before the pass ahead of it has ended
 
 
 Step = ProductStep | FinishStep | PassStep

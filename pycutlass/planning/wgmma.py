@@ -86,16 +86,10 @@ class WgmmaTiling(Tiling):
         return "tma" if width == "wide" and tma_can_address(out) else width
 
     def blocks_per_sm(self, problem: Problem) -> int:
-        """Small tiles leave half of the SM free, so that the next kernel can start loading."""
-        is_small = (self.m + self.n) * self.k_bytes <= 24 * 1024 and self.sum_registers(
-            problem
-        ) <= 48
-        return 2 if self.schedule == "solo" and is_small else 1
+        return 1
 
     def kernel(self, problem: Problem, device: DeviceInfo) -> Kernel:
         warpgroups, teams = SCHEDULES[self.schedule]
-        blocks = self.blocks_per_sm(problem)
-        shared_bytes = (device.shared_bytes + 1024) // blocks - 1024  # each block costs 1 KiB more
         constants = {
             **self.common_constants(problem),
             "warpgroups": warpgroups,
@@ -104,7 +98,7 @@ class WgmmaTiling(Tiling):
             "cluster_n": self.cluster_n,
             "promote": self.promotes(problem),
             "staging_bytes": _STAGING_BYTES,
-            "shared_bytes": shared_bytes,
+            "shared_bytes": device.shared_bytes,
         }
         return Kernel(
             self.name,
@@ -112,6 +106,6 @@ class WgmmaTiling(Tiling):
             "WgmmaGemm",
             tuple(constants.items()),
             128 * (1 + warpgroups),
-            shared_bytes,
+            device.shared_bytes,
             self.cluster_m * self.cluster_n,
         )

@@ -65,6 +65,8 @@ class Launcher:
         outer, inner, fields.rows, fields.columns = step.source.shape
         self._block.set_matrix(fields.source, step.source)
         self._block.set_matrix(fields.target, step.target)
+        self._block.set_span(fields.readable, step.source)
+        fields.runs_beside = step.runs_beside
         fields.across = Divisor.of(step.across)
         fields.blocks_per_matrix = Divisor.of(step.blocks_per_matrix)
         fields.inner_batches = Divisor.of(inner)

@@ -11,7 +11,7 @@ from pycutlass.model.problem import Problem, Term
 from pycutlass.model.types import INT64, VECTOR_TYPES
 from pycutlass.model.view import View
 from pycutlass.runtime.driver import TENSOR_MAP_BYTES, Driver, TensorMapShape
-from pycutlass.runtime.parameters import FACTORS, OFFSETS, Matrix, Scalar, TensorMap, Vector
+from pycutlass.runtime.parameters import FACTORS, OFFSETS, Matrix, Scalar, Span, TensorMap, Vector
 
 Words = Mapping[str, Any]  # each slot's address or number
 
@@ -21,7 +21,7 @@ _INTEGER, _REAL = struct.Struct("=q"), struct.Struct("=d")
 class ParameterBlock:
     def __init__(self, layout: type[ctypes.Structure]) -> None:
         self.fields = layout()
-        self._addresses: list[tuple[int, View]] = []
+        self._addresses: list[tuple[int, str, int]] = []
         self._numbers: list[tuple[int, tuple[str, ...], struct.Struct]] = []
         self._maps: list[tuple[int, View, TensorMapShape]] = []
 
@@ -30,7 +30,12 @@ class ParameterBlock:
 
     def set_matrix(self, field: Matrix, view: View) -> None:
         field.outer_stride, field.inner_stride, field.row_stride, field.column_stride = view.strides
-        self._addresses.append((self._position(field), view))
+        self._addresses.append((self._position(field), view.slot, view.offset))
+
+    def set_span(self, field: Span, view: View) -> None:
+        position, span = self._position(field), view.span
+        self._addresses.append((position + Span.begin.offset, view.slot, span.start))
+        self._addresses.append((position + Span.end.offset, view.slot, span.stop))
 
     def set_map(self, field: TensorMap, view: View, shape: TensorMapShape) -> None:
         self._maps.append((self._position(field), view, shape))
@@ -47,7 +52,7 @@ class ParameterBlock:
             field.outer_stride, field.inner_stride = view.strides[:2]
             field.stride = sum(view.strides[2:])  # one of the two is broadcast
             field.type, field.element_bytes = VECTOR_TYPES.index(view.dtype), view.dtype.itemsize
-            self._addresses.append((self._position(field), view))
+            self._addresses.append((self._position(field), view.slot, view.offset))
 
     def set_epilogue(self, problem: Problem) -> None:
         fields, is_integer = self.fields.epilogue, problem.math == INT64
@@ -64,8 +69,8 @@ class ParameterBlock:
     def filled(self, words: Words, driver: Driver) -> ctypes.Structure:
         block = type(self.fields).from_buffer_copy(self.fields)
         memory = memoryview(block).cast("B")
-        for position, view in self._addresses:
-            _INTEGER.pack_into(memory, position, words[view.slot] + view.offset)
+        for position, slot, offset in self._addresses:
+            _INTEGER.pack_into(memory, position, words[slot] + offset)
         for position, view, shape in self._maps:
             encoded = driver.encode_tensor_map(shape, words[view.slot] + view.offset)
             memory[position : position + TENSOR_MAP_BYTES] = encoded

@@ -122,12 +122,18 @@ class FinishParameters(Structure):
     )
 
 
+class Span(Structure):
+    _fields_ = (("begin", c_uint64), ("end", c_uint64))
+
+
 class PassParameters(Structure):
     _fields_ = (
         ("source", Matrix),
         ("target", Matrix),
+        ("readable", Span),
         ("rows", c_int32),
         ("columns", c_int32),
+        ("runs_beside", c_int32),
         ("across", Divisor),
         ("blocks_per_matrix", Divisor),
         ("inner_batches", Divisor),

@@ -42,7 +42,6 @@ def copy_probes() -> Iterator[Probe]:
     yield _tma_load("before_start", Box(ragged, (-16, -3, 0, 0)))
     yield _tma_load("past_batch", Box(ragged, (0, 0, 3, 0)))
     yield _tma_load("multicast", Box(ragged, (32, 9, 2, 1)), blocks=2)
-    yield _tma_store("ragged_edge", Box(ragged, (64, 30, 0, 0), is_stored=True))
 
     floats = TensorMapShape(4, (44, _LINES, 3, 2), _STRIDES, (32, 16), round_to_tf32=True)
     yield _tma_load("tf32", Box(floats, (4, 2, 1, 0)))

@@ -27,8 +27,8 @@ class PackedWeight:
         self.shape, self.dtype, self.device = b.shape, b.dtype, driver.info.label
         rows = packed_layout("", b.dtype, b.shape)[0]
         strides = rows.transposed().strides if len(b.shape) > 1 else rows.strides[1:]
-        self._storage = storage
-        self._described = (packed_kind(origin), b.dtype, b.shape, strides, driver, 0), address
+        self.storage, self.address = storage, address
+        self.description = (packed_kind(origin), b.dtype, b.shape, strides, driver, 0)
 
     def __repr__(self) -> str:
         return f"<packed {self.dtype.name} weight of shape {self.shape} on {self.device}>"
@@ -45,7 +45,7 @@ class PackedKind(Kind):
 
     @staticmethod
     def describe(value: PackedWeight) -> tuple[Description, int]:
-        return value._described
+        return value.description, value.address
 
 
 packed_kind = cache(PackedKind)

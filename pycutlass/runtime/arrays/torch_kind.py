@@ -1,6 +1,6 @@
 """PyTorch's tensors. This is loaded only once a tensor is seen."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,20 @@ from numpy.typing import NDArray
 
 from pycutlass.model.errors import DeviceMemoryError
 from pycutlass.model.types import DType, parse_type
+from pycutlass.model.view import dense_strides
 from pycutlass.runtime.arrays.host import HostKind
 from pycutlass.runtime.arrays.kind import Description, DeviceKind
 from pycutlass.runtime.driver import Driver
+
+# What torch.compile's own generated code calls: the public forms cost the host three to ten times
+# as much. This allocates on the current device, which an active driver has made the right one.
+empty_on_gpu = torch._C._dynamo.guards._empty_strided_cuda
+
+
+@lru_cache(maxsize=1024)
+def allocation_arguments(shape: tuple[int, ...], dtype: DType) -> tuple[tuple[int, ...], Any]:
+    """What `empty_on_gpu` takes after the shape."""
+    return dense_strides(tuple(max(size, 1) for size in shape), 1), _torch_type(dtype)
 
 
 @cache
@@ -53,7 +64,7 @@ class TorchKind(DeviceKind):
         ), address
 
     def current_stream(self, place: Any) -> int:
-        stream: int = torch._C._cuda_getCurrentRawStream(place)  # a tenth of the public call's cost
+        stream: int = torch._C._cuda_getCurrentRawStream(place)
         return stream
 
     def make_ready(self, value: Any, stream: int) -> None:
@@ -65,7 +76,7 @@ class TorchKind(DeviceKind):
         self, like: Any, shape: tuple[int, ...], dtype: DType, driver: Driver, stream: int
     ) -> tuple[Any, int]:
         try:
-            tensor = like.new_empty(shape, dtype=_torch_type(dtype))
+            tensor = empty_on_gpu(shape, *allocation_arguments(shape, dtype))
         except torch.OutOfMemoryError as error:
             raise DeviceMemoryError(str(error)) from None
         return tensor, tensor.data_ptr()

@@ -15,6 +15,7 @@ from pycutlass.model.device import DeviceInfo
 from pycutlass.model.errors import DeviceError, DeviceMemoryError
 from pycutlass.runtime.cuda import modules
 from pycutlass.runtime.cuda.api import SUCCESS, checked, cu
+from pycutlass.runtime.cuda.launch import CudaLaunch
 from pycutlass.runtime.cuda.streams import Keeper, is_capturing
 from pycutlass.runtime.driver import TENSOR_MAP_BYTES, Launch, TensorMapShape
 from pycutlass.runtime.source import KernelSource
@@ -100,43 +101,7 @@ class CudaDriver:
             if source not in self._functions:
                 loaded = modules.load_function(source, self.info.arch, self.pycuda_context)
                 self._functions[source] = loaded
-        function, launch_kernel = self._functions[source], cu.cuLaunchKernelEx
-        pointer_to, address_of = ctypes.c_void_p, ctypes.addressof
-
-        @lru_cache(maxsize=8)
-        def configuration(stream: int) -> Any:
-            return self._configuration(source, blocks, stream)
-
-        def launch(parameters: int, stream: int) -> None:
-            arguments = pointer_to(parameters)
-            returned = launch_kernel(configuration(stream), function, address_of(arguments), 0)
-            if returned[0] is not SUCCESS:
-                checked(returned)
-
-        return launch
-
-    def _configuration(self, source: KernelSource, blocks: int, stream: int) -> Any:
-        attributes = []
-        if self.info.capability >= 90:
-            overlap = cu.CUlaunchAttribute()
-            overlap.id = (
-                cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-            )
-            overlap.value.programmaticStreamSerializationAllowed = 1
-            attributes.append(overlap)
-        if source.cluster_blocks > 1:
-            cluster = cu.CUlaunchAttribute()
-            cluster.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-            size = cluster.value.clusterDim
-            size.x, size.y, size.z = source.cluster_blocks, 1, 1
-            attributes.append(cluster)
-        config = cu.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
-        config.blockDimX, config.blockDimY, config.blockDimZ = source.threads, 1, 1
-        config.sharedMemBytes = source.shared_bytes
-        config.hStream = cu.CUstream(stream)
-        config.attrs, config.numAttrs = attributes, len(attributes)
-        return config
+        return CudaLaunch(self._functions[source], source, blocks, self.info)
 
     def encode_tensor_map(self, shape: TensorMapShape, base: int) -> bytes:
         element_type, arguments = _tensor_map_arguments(shape)
