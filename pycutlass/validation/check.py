@@ -15,7 +15,7 @@ from pycutlass.validation.reference_sums import Array
 
 _BY_ROW = ("scale_a", "zero_point_a")
 _TERMS = (*_BY_ROW, "scale_b", "zero_point_b", "bias", "out_scale", "out_zero_point", "alpha")
-_OPTIONS = ("activation", "allow_tf32", "fast_accum")
+_OPTIONS = ("activation", "allow_tf32", "fast_accum", "exact_sums")
 _IGNORED = ("out", "out_dtype", "kernel", "device", "stream")
 
 # Work counts multiply-adds. An element's epilogue and a matrix's bookkeeping cost some too.
@@ -46,6 +46,7 @@ def check(
 
     Small products are checked in full. Of a large one, sampled rows and columns are checked, and
     if it is a plain int32 product and `residual` is set, Freivalds' residual covers the rest.
+    `exact_sums=True` allows float sums no error, for operands that hold small integers.
     """
     call = _Call(np.asarray(result), np.asarray(a), np.asarray(b), c, arguments)
     if np.shape(result) != call.shape:

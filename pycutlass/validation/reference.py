@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from pycutlass.validation.reference_sums import Array, float_sums, integer_sums
@@ -25,6 +24,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[[Array], Any], float]] = {
     "hardswish": (lambda x: x * np.clip(x + 3, 0, 6) / 6, -1.5),
 }
 _ROUNDINGS = 6  # the most that one term meets in the epilogue
+_LARGEST_FLOAT8 = {"float8_e4m3fn": 448, "float8_e5m2": 57344}  # at which results saturate
 _WIDE = ("int32", "float64")  # results that would show a float32 epilogue
 
 
@@ -35,6 +35,7 @@ class Formula(NamedTuple):
     activation: str | None = None
     allow_tf32: bool = False
     fast_accum: bool = False
+    exact_sums: bool = False
 
 
 class Expected(NamedTuple):
@@ -74,6 +75,7 @@ def _before_conversion(
             product = integer_sums(a, b, term("zero_point_a", 0), term("zero_point_b", 0))
         else:
             product, error = float_sums(a, b, formula.allow_tf32, formula.fast_accum)
+            error = np.zeros_like(error) if formula.exact_sums else error
         scale = term("alpha", 1) * term("scale_a", 1) * term("scale_b", 1)
         product, error = scale * product, abs(scale) * error
     addend = term("beta", 1) * term("c", 0) if term("beta", 1).any() else np.array(0)
@@ -114,7 +116,6 @@ def _convert(y: Array, dtype: np.dtype[Any], zero_point: Array) -> Array:
         limits = np.iinfo(dtype)
         whole: Array = np.clip(np.rint(np.nan_to_num(y)) + zero_point, limits.min, limits.max)
         return whole
-    if dtype.itemsize == 1:
-        largest = float(ml_dtypes.finfo(dtype).max)
+    if largest := _LARGEST_FLOAT8.get(dtype.name):
         y = np.clip(y, -largest, largest)
     return y.astype(dtype).astype(np.float64)

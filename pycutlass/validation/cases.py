@@ -1,0 +1,168 @@
+"""The conformance cases. Each is about one kernel to compile, run on several awkward shapes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from functools import cache
+from itertools import cycle
+
+from pycutlass.model.device import DeviceInfo
+from pycutlass.model.problem import ACTIVATIONS
+from pycutlass.model.types import parse_type
+from pycutlass.model.view import round_up
+from pycutlass.planning.catalog import TILINGS, parse_choice
+from pycutlass.validation.cases_operands import Shape
+
+# One kernel of each family that takes every type which the family does.
+KERNELS = {
+    "simt": "simt_64x64x64_warp32x32",
+    "mma": "mma_64x64x128_warp32x32",
+    "wgmma": "wgmma_128x128x128_cooperative",
+}
+_RING_BYTES = 2304  # of K: more than any ring of stages holds
+
+
+@dataclass(frozen=True)
+class Case:
+    kernel: str
+    a: str = "int8"
+    b: str = "int8"
+    out: str = "int32"
+    a_layout: str = "rows"
+    b_layout: str = "columns"
+    out_layout: str = "rows"
+    epilogue: str = "plain"
+    activation: str | None = None
+    option: str | None = None  # allow_tf32 or fast_accum
+    odd_columns: bool = False  # which rules out wide stores
+
+    @property
+    def family(self) -> str:
+        return self.kernel.partition("_")[0]
+
+    @property
+    def name(self) -> str:
+        """The kernel and the types, then whatever differs from the default."""
+        unusual = [
+            field.name if value is True else f"{field.name.removesuffix('_layout')}={value}"
+            for field in fields(self)[4:]
+            if (value := getattr(self, field.name)) != field.default
+        ]
+        return "-".join([self.kernel, self.a, self.b, self.out, *unusual])
+
+    def runs_on(self, device: DeviceInfo) -> bool:
+        if self.family == "wgmma":
+            return device.capability == 90
+        return self.family == "simt" or device.capability >= (89 if "float8" in self.a else 80)
+
+    def shapes(self, device: DeviceInfo) -> list[Shape]:
+        """Less than a tile, whole tiles, ragged on every side, and batches."""
+        choice = parse_choice(self.kernel)
+        m, n = choice.tiling.m, choice.tiling.n
+        size = parse_type("a", self.a).itemsize
+        tile_k = choice.tiling.k_bytes // size
+        shapes = [
+            Shape(3, 5, 7),
+            Shape(m, n, 2 * tile_k),
+            Shape(2 * m + 3, 2 * n + 5, _RING_BYTES // size + 5),
+            Shape(m - 1, 19, tile_k + 1, (2, 1), (3,)),
+        ]
+        if self.family == "wgmma":  # persistent blocks must come round to a third tile
+            many = (5 * device.sm_count // choice.slices,)
+            shapes.append(Shape(5, 9, 3 * tile_k - 1, many, many))
+
+        def with_columns(shape: Shape) -> Shape:
+            columns = shape.n | 1 if self.odd_columns else round_up(shape.n, 16)
+            if choice.swapped:
+                return shape._replace(m=columns, n=shape.m)
+            return shape._replace(n=columns)
+
+        return [with_columns(shape) for shape in shapes]
+
+
+def _types() -> Iterator[Case]:
+    e4m3, e5m2 = "float8_e4m3fn", "float8_e5m2"
+    for family, kernel in KERNELS.items():
+        yield Case(kernel)
+        yield Case(kernel, "int8", "uint8", odd_columns=True)
+        yield Case(kernel, "uint8", "int8", epilogue="whole")
+        yield Case(kernel, "uint8", "uint8", epilogue="zero_points")
+        yield Case(kernel, "float16", "float16", "float16", odd_columns=True)
+        yield Case(kernel, "bfloat16", "bfloat16", "float32")
+        yield Case(kernel, e4m3, e5m2, "float32")
+        yield Case(kernel, e5m2, e4m3, "bfloat16", option="fast_accum")
+        tf32 = None if family == "simt" else "allow_tf32"
+        yield Case(kernel, "float32", "float32", "float32", option=tf32)
+        if family != "wgmma":
+            yield Case(kernel, "float64", "float64", "float64")
+
+
+def _layouts() -> Iterator[Case]:
+    for family, kernel in KERNELS.items():
+        # These are read in place where the family can, and otherwise repacked.
+        yield Case(kernel, a_layout="columns", b_layout="rows")
+        yield Case(kernel, a_layout="rows_aligned_to_4", b_layout="columns_aligned_to_8")
+        yield Case(kernel, "bfloat16", "bfloat16", "float32", "columns", "rows")
+        yield Case(kernel, a_layout="skewed_rows", b_layout="skewed_rows")
+        yield Case(kernel, a_layout="stepped", b_layout="reversed")
+        yield Case(kernel, a_layout="repeated", b_layout="skewed_columns")
+        yield Case(kernel, "bfloat16", "bfloat16", "float32", "skewed_columns", "stepped")
+        for out_layout in ("skewed_rows", "columns", "stepped", "reversed", "dense_rows"):
+            yield Case(kernel, "int8", "uint8", out_layout=out_layout, odd_columns=True)
+        if family != "wgmma":
+            yield Case(kernel, "float64", "float64", "float64", "columns", "rows")
+    yield Case(KERNELS["simt"], b_layout="rows")
+    yield Case(KERNELS["simt"], a_layout="columns")
+    yield Case(KERNELS["simt"], "float32", "float32", "float32", b_layout="rows")
+    yield Case(KERNELS["wgmma"], "float16", "float16", "float16", b_layout="rows")
+    yield Case(
+        KERNELS["mma"], "float32", "float32", "float32", "reversed", "rows", option="allow_tf32"
+    )
+
+
+def _epilogues() -> Iterator[Case]:
+    for kernel in KERNELS.values():
+        yield Case(kernel, "uint8", "int8", "uint8", epilogue="requantise")
+        yield Case(kernel, "float16", "float16", "int8", epilogue="quantise", odd_columns=True)
+    results = cycle(("float32", "bfloat16", "float8_e4m3fn", "float16", "float8_e5m2"))
+    for activation, kernel, out in zip(ACTIVATIONS, cycle(KERNELS.values()), results):
+        yield Case(kernel, out=out, epilogue="linear", activation=activation)
+    wide = "float64"
+    yield Case(KERNELS["mma"], wide, wide, wide, epilogue="residual", activation="gelu")
+
+
+def _splits_and_swaps() -> Iterator[Case]:
+    for kernel in KERNELS.values():
+        yield Case(f"{kernel}_split3")
+        yield Case(f"{kernel}_swapped", out_layout="columns")
+    yield Case(f"{KERNELS['mma']}_split2", "float64", "float64", "float64")
+    yield Case("wgmma_64x64x256_solo_swapped", out="bfloat16", epilogue="linear")
+    yield Case(
+        "wgmma_16x64x256_solo_swapped_split2", "uint8", "int8", "int8", epilogue="requantise"
+    )
+    for schedule in ("pingpong_cluster2x1", "cooperative_cluster1x2"):
+        kernel = f"wgmma_128x128x128_{schedule}"
+        yield Case(f"{kernel}_split3", "bfloat16", "bfloat16", "float32", "columns", "rows")
+    yield Case("wgmma_128x128x128_pingpong", "float8_e4m3fn", "float8_e4m3fn", "bfloat16")
+
+
+def _listed_tilings() -> Iterator[Case]:
+    """Everything that the planner may pick, with the types and epilogues taken in turn."""
+    variants = cycle(
+        (
+            ("int8", "int32", "plain", False),
+            ("bfloat16", "bfloat16", "plain", False),
+            ("int8", "bfloat16", "linear", False),
+            ("int8", "int32", "plain", True),
+            ("float16", "float32", "residual", False),
+        )
+    )
+    for tiling, (operands, out, epilogue, odd) in zip(TILINGS, variants, strict=False):
+        if tiling.name not in KERNELS.values():
+            yield Case(tiling.name, operands, operands, out, epilogue=epilogue, odd_columns=odd)
+
+
+@cache
+def all_cases() -> tuple[Case, ...]:
+    """For every device; `Case.runs_on` says which of them one can do."""
+    groups = (_types(), _layouts(), _epilogues(), _splits_and_swaps(), _listed_tilings())
+    return tuple(dict.fromkeys(case for group in groups for case in group))
