@@ -37,8 +37,10 @@ demo: setup
 	@echo
 	$(BIN)/pycutlass gemm --m 100 --n 1536 --k 384 --transpose-b --scale-a random --scale-b random --bias random --activation gelu --out-dtype bfloat16
 
+# Tests that measure time get the machine to themselves.
 test: setup
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 $(PYTEST_ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 -m 'not timing'
+	$(BIN)/python -m pytest -m timing
 
 lint: setup
 	$(BIN)/ruff check .

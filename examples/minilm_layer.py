@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import safetensors
 from numpy.typing import NDArray
+from safetensors import safe_open
 
 import pycutlass
 
@@ -64,8 +64,7 @@ def load_layer(model: str) -> Layer:
     tokens = np.concatenate(sentences)
     positions = np.concatenate([np.arange(len(sentence)) for sentence in sentences])
 
-    open_weights: Any = safetensors.safe_open
-    with open_weights(model_file(model, "model.safetensors"), framework="numpy") as weights:
+    with safe_open(model_file(model, "model.safetensors"), framework="numpy") as weights:
 
         def tensor(name: str) -> Array:
             return np.asarray(weights.get_tensor(name), np.float32)

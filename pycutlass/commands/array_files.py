@@ -82,8 +82,7 @@ def _read_safetensors(file: ArrayFile) -> NDArray[Any]:
     # safetensors looks for the float8 types in NumPy's namespace, where ml_dtypes puts none.
     for dtype in FLOAT8S:
         vars(np).setdefault(dtype.name, dtype.type)
-    tensors: Any = safetensors.safe_open
-    with tensors(file.path, framework="numpy") as archive:
+    with safetensors.safe_open(file.path, framework="numpy") as archive:
         return np.asarray(archive.get_tensor(_chosen_name(file, archive.keys())))
 
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pycutlass import plan
 from pycutlass.commands.printing import aligned, device_record
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.types import is_integer
 from pycutlass.ops.call import Call
-from pycutlass.ops.plan import plan
 from pycutlass.runtime.arrays.device_array import DeviceArray
 from pycutlass.runtime.timing import time_launches
 from pycutlass.validation.check import Verdict, check
