@@ -10,10 +10,12 @@ from typing import Any
 import click
 
 from pycutlass import __version__
+from pycutlass.commands.bench import bench
 from pycutlass.commands.exit_codes import BAD_INPUT, CANNOT_RUN, INTERRUPTED
 from pycutlass.commands.gemm import gemm
 from pycutlass.commands.info import info
 from pycutlass.commands.kernels import kernels
+from pycutlass.commands.tune import tune
 from pycutlass.model.errors import CompileError, DeviceError, Error
 
 _EXHAUSTION = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.EFBIG, errno.EIO)
@@ -89,6 +91,8 @@ def main() -> None:
     """
 
 
+main.add_command(bench)
 main.add_command(gemm)
 main.add_command(info)
 main.add_command(kernels)
+main.add_command(tune)

@@ -1,10 +1,10 @@
 """Timing work on a GPU by replaying CUDA graphs."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import ceil
 from statistics import median
+from time import sleep
 from typing import Protocol
 
 from pycutlass.model.errors import DeviceError
@@ -68,7 +68,7 @@ def calibrated(timer: Timer, call: Callable[[int], object], period: int = 1) -> 
     return trial if calls <= trial.calls else Replay.of(timer, call, calls)
 
 
-def _turns(contenders: int, rounds: int) -> list[int]:
+def turns(contenders: int, rounds: int) -> list[int]:
     """Each round starts one contender later, so that none always has the coolest chip."""
     return [(first + step) % contenders for first in range(rounds) for step in range(contenders)]
 
@@ -78,10 +78,10 @@ def burst_times(
 ) -> list[list[float]]:
     """Each replay's seconds per call in each round, with the GPU idle half of the time."""
     samples: list[list[float]] = [[] for _ in replays]
-    for turn in _turns(len(replays), rounds):
+    for turn in turns(len(replays), rounds):
         seconds = timer.seconds(replays[turn].graph)
         samples[turn].append(seconds / replays[turn].calls)
-        time.sleep(2 * seconds)  # as long as the timed replay and the one before it
+        sleep(2 * seconds)  # as long as the timed replay and the one before it
     return samples
 
 
@@ -93,7 +93,7 @@ def sustained_times(timer: Timer, replays: Sequence[Replay], seconds: float) -> 
     half_turn = seconds / _SUSTAINED_ROUNDS / 2
     counts = [ceil(half_turn / max(timer.seconds(replay.graph), 1e-9)) for replay in replays]
     samples: list[list[float]] = [[] for _ in replays]
-    for turn in _turns(len(replays), _SUSTAINED_ROUNDS):
+    for turn in turns(len(replays), _SUSTAINED_ROUNDS):
         replay, count = replays[turn], counts[turn]
         timer.seconds(replay.graph, count)
         samples[turn].append(timer.seconds(replay.graph, count) / count / replay.calls)

@@ -1,0 +1,1 @@
+"""The race behind `pycutlass bench` and `pycutlass tune`. Internal."""

@@ -1,0 +1,136 @@
+"""One product to time, in the terms of `cutlass_profiler`."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any, NamedTuple
+
+from pycutlass.model import types
+from pycutlass.model.types import FLOAT32, INT8, DType
+from pycutlass.model.view import dense_strides
+
+TYPES = {
+    "s8": types.INT8,
+    "u8": types.UINT8,
+    "s32": types.INT32,
+    "f16": types.FLOAT16,
+    "bf16": types.BFLOAT16,
+    "fe4m3": types.E4M3,
+    "fe5m2": types.E5M2,
+    "f32": types.FLOAT32,
+    "f64": types.FLOAT64,
+}
+TYPE_NAMES = {dtype: name for name, dtype in TYPES.items()}
+
+
+class Matrix(NamedTuple):
+    dtype: DType
+    order: str = "row"  # or "column"
+
+    def __str__(self) -> str:
+        return f"{TYPE_NAMES[self.dtype]}:{self.order}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Matrix":
+        name, order = text.split(":")
+        return cls(TYPES[name], order)
+
+
+class Layout(NamedTuple):
+    """An array with no gaps. Strides are in bytes."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @classmethod
+    def dense(cls, dtype: DType, *shape: int) -> "Layout":
+        return cls(dtype, shape, dense_strides(shape, dtype.itemsize))
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Case:
+    """`d = activation(alpha * scale_a * scale_b * a @ b + beta * c + bias)`"""
+
+    m: int
+    n: int
+    k: int
+    a: Matrix
+    b: Matrix
+    d: Matrix
+    c: Matrix | None = None  # read only if beta is not 0
+    alpha: float = 1
+    beta: float = 0
+    batch_count: int = 1
+    scale_a: str | None = None  # "scalar" or "vector"
+    scale_b: str | None = None
+    bias: DType | None = None
+    activation: str | None = None
+    allow_tf32: bool = False
+    fast_accum: bool = False
+
+    @property
+    def shape_label(self) -> str:
+        batch = f" ({self.batch_count} batches)" if self.batch_count > 1 else ""
+        return f"{self.m}x{self.n}x{self.k}{batch}"
+
+    @property
+    def operations(self) -> int:
+        return 2 * self.batch_count * self.m * self.n * self.k
+
+    @property
+    def matrix_bytes(self) -> int:
+        """The least traffic: each matrix is read or written once."""
+        layouts = self.layouts()
+        return sum(layouts[name].nbytes for name in ("a", "b", "c", "out") if name in layouts)
+
+    @property
+    def is_unfused(self) -> bool:
+        """Whether it is `alpha * a @ b + beta * c`, at most with a scale for each float8 matrix."""
+        allowed = (None, "scalar") if self.a.dtype in types.FLOAT8S else (None,)
+        has_plain_scales = self.scale_a in allowed and self.scale_b in allowed
+        return has_plain_scales and self.bias is None and self.activation is None
+
+    @property
+    def is_w8a8(self) -> bool:
+        """Whether it is a quantised linear layer: int8, row and column scales, and a bias."""
+        return (
+            (self.a, self.b) == (Matrix(INT8), Matrix(INT8, "column"))
+            and self.d in (Matrix(types.BFLOAT16), Matrix(types.FLOAT16))
+            and (self.scale_a, self.scale_b, self.activation) == ("vector", "vector", None)
+            and (self.alpha, self.beta, self.batch_count) == (1, 0, 1)
+            and self.bias is not None
+        )
+
+    def layouts(self) -> dict[str, Layout]:
+        """gemm's array arguments, by name."""
+        layouts = {
+            "a": self._layout(self.a, self.m, self.k),
+            "b": self._layout(self.b, self.k, self.n),
+            "out": self._layout(self.d, self.m, self.n),
+        }
+        if self.c and self.beta:
+            layouts["c"] = self._layout(self.c, self.m, self.n)
+        scales = (("scale_a", self.scale_a, self.m), ("scale_b", self.scale_b, self.n))
+        for name, form, length in scales:
+            if form:
+                layouts[name] = Layout.dense(FLOAT32, length if form == "vector" else 1)
+        if self.bias is not None:
+            layouts["bias"] = Layout.dense(self.bias, self.n)
+        return layouts
+
+    def options(self) -> dict[str, Any]:
+        """gemm's other arguments."""
+        names = ("alpha", "beta", "activation", "allow_tf32", "fast_accum")
+        return {name: getattr(self, name) for name in names}
+
+    def _layout(self, matrix: Matrix, rows: int, columns: int) -> Layout:
+        size = matrix.dtype.itemsize
+        strides = (columns * size, size) if matrix.order == "row" else (size, rows * size)
+        if self.batch_count == 1:
+            return Layout(matrix.dtype, (rows, columns), strides)
+        shape = (self.batch_count, rows, columns)
+        return Layout(matrix.dtype, shape, (rows * columns * size, *strides))

@@ -1,0 +1,123 @@
+"""Random operands on the device: windows into one seeded pool for each type."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pycutlass.bench.case import Case, Layout
+from pycutlass.bench.rig import Rig, Storage
+from pycutlass.model.types import UINT8, DType, is_integer
+from pycutlass.model.view import ceil_div, round_up
+
+ROTATED_L2S = 3
+MOST_SETS = 512
+_ALIGNMENT = 512  # as PyTorch's allocator gives
+# A pool repeats one block, which is all that the host keeps. A prime length keeps rows distinct.
+_BLOCK_ELEMENTS = 2_097_143
+_SCALE = 2.0**-7  # brings sums of int8 products into the range of every result type
+
+
+class _PoolKey(NamedTuple):
+    role: str  # "values", "scales" or "results"
+    dtype: DType
+
+
+class Operand(NamedTuple):
+    array: Any  # of the rig's kind
+    address: int
+    layout: Layout
+    block: NDArray[Any]  # the values that its pool repeats
+    start: int  # in elements, from the start of the pool
+
+    def values(self, indices: Sequence[NDArray[np.intp]]) -> NDArray[Any]:
+        """`array[np.ix_(*indices)]`, with no download."""
+        steps = (stride // self.layout.dtype.itemsize for stride in self.layout.strides)
+        offsets = sum(index * step for index, step in zip(np.ix_(*indices), steps, strict=True))
+        values: NDArray[Any] = self.block[(self.start + offsets) % len(self.block)]
+        return values
+
+
+OperandSet = dict[str, Operand]  # by gemm's names for them
+
+
+def arrays_of(operands: OperandSet) -> dict[str, Any]:
+    return {name: operand.array for name, operand in operands.items()}
+
+
+def _pool_key(name: str, layout: Layout) -> _PoolKey:
+    if name == "out":
+        return _PoolKey("results", UINT8)
+    return _PoolKey("scales" if name.startswith("scale") else "values", layout.dtype)
+
+
+def _random_block(key: _PoolKey, length: int, seed: int) -> NDArray[Any]:
+    random = np.random.default_rng([seed, *f"{key.role} {key.dtype.name}".encode()])
+    if key.role == "scales":
+        return (_SCALE * random.uniform(0.5, 1.5, length)).astype(key.dtype)
+    if not is_integer(key.dtype):
+        return random.standard_normal(length).astype(key.dtype)
+    # An int32 is only ever added to a sum. A full-range one would saturate it and hide errors.
+    limits = np.iinfo(key.dtype if key.dtype.itemsize == 1 else np.int16)
+    return random.integers(limits.min, limits.max, length, key.dtype, endpoint=True)
+
+
+def input_bytes(case: Case) -> int:
+    return sum(layout.nbytes for name, layout in case.layouts().items() if name != "out")
+
+
+def _copies(case: Case, l2_bytes: int) -> dict[str, int]:
+    """How many of each operand are rotated, so that no call finds its data in L2."""
+    layouts = case.layouts()
+    sets = min(ceil_div(ROTATED_L2S * l2_bytes, input_bytes(case)), MOST_SETS)
+    results = min(ceil_div(ROTATED_L2S * l2_bytes, layouts["out"].nbytes), sets)
+    return dict.fromkeys(layouts, sets) | {"out": results}
+
+
+class Pools:
+    """Enough memory and data for any one of the cases at a time."""
+
+    def __init__(self, rig: Rig, cases: Iterable[Case], seed: int) -> None:
+        self._rig = rig
+        largest: Counter[_PoolKey] = Counter()
+        for case in cases:
+            needs: Counter[_PoolKey] = Counter()
+            copies = _copies(case, rig.driver.info.l2_bytes)
+            for name, layout in case.layouts().items():
+                needs[_pool_key(name, layout)] += copies[name] * round_up(layout.nbytes, _ALIGNMENT)
+            largest |= needs
+        self._pools = {key: self._filled(key, size, seed) for key, size in largest.items()}
+
+    def _filled(self, key: _PoolKey, size: int, seed: int) -> tuple[Storage, NDArray[Any]]:
+        storage = self._rig.allocate(size)
+        if key.role == "results":
+            return storage, np.empty(0)
+        block = _random_block(key, min(size // key.dtype.itemsize, _BLOCK_ELEMENTS), seed)
+        for offset in range(0, size, block.nbytes):
+            piece = block.view(np.uint8)[: size - offset]
+            self._rig.driver.upload(storage.address + offset, piece, self._rig.timer.stream)
+        return storage, block
+
+    def sets(self, case: Case) -> list[OperandSet]:
+        """No two of them share an input."""
+        copies = _copies(case, self._rig.driver.info.l2_bytes)
+        used: Counter[_PoolKey] = Counter()
+
+        def next_operand(name: str, layout: Layout) -> Operand:
+            key = _pool_key(name, layout)
+            (storage, block), offset = self._pools[key], used[key]
+            used[key] += round_up(layout.nbytes, _ALIGNMENT)
+            array = self._rig.window(storage, offset, layout)
+            start = offset // layout.dtype.itemsize
+            return Operand(array, storage.address + offset, layout, block, start)
+
+        rotations = {
+            name: [next_operand(name, layout) for _ in range(copies[name])]
+            for name, layout in case.layouts().items()
+        }
+        return [
+            {name: rotation[index % len(rotation)] for name, rotation in rotations.items()}
+            for index in range(copies["a"])
+        ]

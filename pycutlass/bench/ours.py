@@ -1,0 +1,107 @@
+"""pycutlass as a contender: which kernels to enter, and the calls that run them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from pycutlass.bench.case import Case
+from pycutlass.bench.operands import OperandSet, arrays_of
+from pycutlass.bench.race import Candidate, Entrant, Refusal
+from pycutlass.bench.results import OURS
+from pycutlass.bench.rig import Rig
+from pycutlass.model.errors import ArgumentValueError
+from pycutlass.ops.call import Call
+from pycutlass.ops.gemm import gemm, prepare
+from pycutlass.planning.catalog import parse_choice
+from pycutlass.planning.choose import choose, rank
+from pycutlass.planning.tiling import FAMILIES, Choice
+from pycutlass.runtime.arrays.device_array import Buffer, DeviceArray
+from pycutlass.runtime.driver import Driver
+from pycutlass.runtime.tuning import tuned_kernel
+
+OP_CLASSES = {"simt": ("simt",), "tensorop": ("mma", "wgmma")}
+
+
+class Planner:
+    """What gemm would do with a case. It needs no operands, since it never reads them."""
+
+    def __init__(self, driver: Driver) -> None:
+        self._nowhere = Buffer(driver, 1)
+
+    def call(self, case: Case, kernel: str | None = None) -> Call:
+        arrays = {
+            name: DeviceArray(self._nowhere, *layout) for name, layout in case.layouts().items()
+        }
+        return prepare(**arrays, **case.options(), kernel=kernel, device=self._nowhere.driver)
+
+
+@dataclass(frozen=True)
+class KernelFilter:
+    """The flags that keep gemm from its default kernel."""
+
+    patterns: tuple[str, ...] = ()
+    op_classes: tuple[str, ...] = ()
+    slice_counts: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        flags = {
+            "kernels": self.patterns,
+            "op_class": self.op_classes,
+            "split_k_slices": self.slice_counts,
+        }
+        return " ".join(
+            f"--{flag}={','.join(map(str, values))}" for flag, values in flags.items() if values
+        )
+
+    def kernels(self, default: Call) -> Sequence[str | None]:
+        """The `kernel=` of each call to enter."""
+        if not (self.patterns or self.op_classes or self.slice_counts):
+            return [None]
+        ranked = rank(default.problem, default.driver.info)
+        choices = []
+        for families in [OP_CLASSES[name] for name in self.op_classes] or [FAMILIES]:
+            matching = [
+                choice
+                for pattern in self.patterns or ["*"]
+                for choice in _matching(pattern, ranked, default)
+                if choice.tiling.family in families
+            ]
+            choices += matching if self.patterns else matching[:1]
+        if self.slice_counts:
+            choices = [replace(c, slices=count) for c in choices for count in self.slice_counts]
+        return list(dict.fromkeys(choice.name for choice in choices))
+
+
+def _matching(pattern: str, ranked: list[Choice], default: Call) -> list[Choice]:
+    """A family stands for its likely fastest kernel, and a whole name for that kernel alone."""
+    try:
+        if pattern not in FAMILIES:
+            parse_choice(pattern)
+    except ArgumentValueError:
+        # As in cutlass_profiler, the pieces between stars may stand anywhere in a name.
+        pieces = re.compile(".*".join(map(re.escape, filter(None, pattern.split("*")))))
+        return [choice for choice in ranked if pieces.search(choice.name)]
+    try:
+        return [choose(default.problem, default.driver.info, pattern)]
+    except ArgumentValueError:
+        return []
+
+
+def entrants(rig: Rig, planner: Planner, kernels: Sequence[str | None]) -> list[Entrant]:
+    def candidates(kernel: str | None, case: Case, _: OperandSet) -> list[Candidate]:
+        arguments: dict[str, Any] = case.options() | rig.placement() | {"kernel": kernel}
+
+        def call(operands: OperandSet) -> None:
+            gemm(**arrays_of(operands), **arguments)
+
+        planned = planner.call(case, kernel)
+        is_tuned = kernel is None and tuned_kernel(planned.problem, rig.driver.info)
+        return [Candidate(planned.choice.name, call, "from the tuning file" if is_tuned else "")]
+
+    def refuse(case: Case, _: OperandSet) -> list[Candidate]:
+        raise Refusal("none of the kernels asked for can do this product")
+
+    entered = [Entrant(OURS, partial(candidates, kernel)) for kernel in kernels]
+    return entered or [Entrant(OURS, refuse)]

@@ -1,0 +1,79 @@
+"""Results in the columns and units of cutlass_profiler's CSV."""
+
+import csv
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from pycutlass.bench import results
+from pycutlass.bench.results import Entry, Result
+from pycutlass.model.errors import ArgumentValueError
+from pycutlass.runtime.atomic import write_atomically
+
+COLUMNS = (
+    *("Problem", "Provider", "OperationKind", "Operation", "Disposition", "Status"),
+    *("m", "n", "k", "A", "B", "C", "D", "alpha", "beta", "batch_count"),
+    *("Bytes", "Flops", "Flops/Byte", "Runtime", "GB/s", "GFLOPs"),
+)
+_STATUSES = {results.NOT_SUPPORTED: "not_supported", results.FAILED: "internal"}
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def csv_path(output: str) -> Path:
+    """As cutlass_profiler names it: the operation's kind goes before `.csv`."""
+    return Path(f"{output.removesuffix('.csv')}.gemm.csv")
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula, unless an apostrophe leads."""
+    return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell
+
+
+def _encoded(rows: Iterable[Sequence[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode(errors="surrogateescape")
+
+
+def _row(number: int, result: Result, entry: Entry) -> list[object]:
+    case, seconds = result.case, entry.seconds
+    size = case.matrix_bytes
+    flops = case.operations + 2 * case.batch_count * case.m * case.n  # with alpha and beta's
+    rates = (seconds * 1e3, size / 2**30 / seconds, flops / 1e9 / seconds) if seconds else None
+    return [
+        *(number, entry.provider, "gemm", entry.kernel, entry.disposition),
+        _STATUSES.get(entry.disposition, "success"),
+        *(case.m, case.n, case.k, case.a, case.b, case.c or f"void:{case.d.order}", case.d),
+        *(case.alpha, case.beta, case.batch_count, size, flops, flops // size),
+        *([f"{rate:.6g}" for rate in rates] if rates else ["0", "", ""]),
+    ]
+
+
+class CsvFile:
+    """It is not touched until there is a result, and then grows by whole problems."""
+
+    def __init__(self, path: Path, tags: Mapping[str, str], append: bool) -> None:
+        self._path, self._tags, self._problems = path, list(map(_as_text, tags.values())), 0
+        self._header = _encoded([[*map(_as_text, tags), *COLUMNS]])
+        self._is_started = append and path.exists() and path.stat().st_size > 0
+        self._line_end = b""
+        if self._is_started:
+            content = path.read_bytes()
+            if content.splitlines()[0] != self._header.rstrip(b"\n"):
+                raise ArgumentValueError(
+                    f"cannot append to {path}: its columns are not this run's; give --tags the "
+                    "same names as before, or choose another --output"
+                )
+            self._line_end = b"" if content.endswith(b"\n") else b"\n"
+
+    def add(self, result: Result) -> None:
+        self._problems += 1
+        rows = _encoded([*self._tags, *_row(self._problems, result, e)] for e in result.entries)
+        if self._is_started:
+            # One write in append mode, so that runs which share a file do not mix their rows.
+            with self._path.open("ab", buffering=0) as file:
+                file.write(self._line_end + rows)
+        else:
+            with write_atomically(self._path) as draft:
+                draft.write(self._header + rows)
+        self._is_started, self._line_end = True, b""

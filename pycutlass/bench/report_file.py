@@ -1,0 +1,107 @@
+"""Reports as JSON. Adding a key keeps the version; removing or redefining one raises it."""
+
+import json
+import math
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+from pycutlass.bench.case import TYPE_NAMES, TYPES, Case, Matrix
+from pycutlass.bench.results import Entry, Report, Result, Settings, score
+from pycutlass.model.errors import ArgumentValueError
+from pycutlass.runtime.atomic import write_atomically
+
+FORMAT, FORMAT_VERSION = "pycutlass-bench", 1
+_MATRICES = ("a", "b", "c", "d")
+
+
+def write_report(report: Report, path: Path) -> None:
+    record = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "created": report.created,
+        "complete": report.complete,
+        "device": report.device,
+        "software": report.software,
+        "settings": asdict(report.settings),
+        "tags": report.tags,
+        "scores": {name: score(found)._asdict() for name, found in report.by_suite().items()},
+        "results": [_result_record(result) for result in report.results],
+    }
+    with write_atomically(path) as file:
+        file.write(json.dumps(record, indent=1).encode() + b"\n")
+
+
+def _result_record(result: Result) -> dict[str, Any]:
+    case, peer = result.case, result.best_peer
+    matrices = {name: (matrix := getattr(case, name)) and str(matrix) for name in _MATRICES}
+    bias = None if case.bias is None else TYPE_NAMES[case.bias]
+    return {
+        "suite": result.suite,
+        "label": result.label,
+        "problem": vars(case) | matrices | {"bias": bias},
+        "rotated_bytes": result.rotated_bytes,
+        "ceiling_seconds": result.ceiling_seconds,
+        "best_peer": peer and peer.provider,
+        "ratio": result.ratio,
+        "entries": [{**vars(entry), "seconds": entry.seconds} for entry in result.entries],
+    }
+
+
+def read_report(path: Path) -> Report:
+    """Scores, ratios and medians are worked out afresh from the samples."""
+    try:
+        record = json.loads(path.read_bytes())
+        format_name, version = record["format"], record["format_version"]
+        if (format_name, version) == (FORMAT, FORMAT_VERSION):
+            return Report(
+                str(record["device"]),
+                str(record["created"]),
+                Settings(**_known(Settings, record["settings"])),
+                dict(record["software"]),
+                dict(record["tags"]),
+                [_result(item) for item in record["results"]],
+                bool(record["complete"]),
+            )
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise ArgumentValueError(
+            f"{path} is not a whole report from `pycutlass bench --json` "
+            f"({type(error).__name__}: {error})"
+        ) from None
+    raise ArgumentValueError(
+        f"{path} is version {version} of {format_name}, and this release reads version "
+        f"{FORMAT_VERSION} of {FORMAT}"
+    )
+
+
+def _known(record_type: Any, record: dict[str, Any]) -> dict[str, Any]:
+    """Without keys that a later release has added."""
+    return {item.name: record[item.name] for item in fields(record_type) if item.name in record}
+
+
+def _result(record: dict[str, Any]) -> Result:
+    problem = _known(Case, record["problem"])
+    problem |= {name: problem[name] and Matrix.parse(problem[name]) for name in _MATRICES}
+    problem |= {name: int(problem[name]) for name in ("m", "n", "k", "batch_count")}
+    problem["bias"] = problem["bias"] and TYPES[problem["bias"]]
+    ceiling = record["ceiling_seconds"]
+    return Result(
+        str(record["suite"]),
+        str(record["label"]),
+        Case(**problem),
+        tuple(map(_entry, record["entries"])),
+        int(record["rotated_bytes"]),
+        None if ceiling is None else float(ceiling),
+    )
+
+
+def _entry(record: dict[str, Any]) -> Entry:
+    provider, kernel, disposition, detail = (
+        str(record[name]) for name in ("provider", "kernel", "disposition", "detail")
+    )
+    entry = Entry(provider, kernel, disposition, detail, tuple(map(float, record["samples"])))
+    if not all(0 < time < math.inf for time in entry.samples) or (
+        entry.counts and not entry.samples
+    ):
+        raise ValueError(f"{provider}'s times are missing or not positive")
+    return entry

@@ -1,0 +1,89 @@
+"""The named lists of products. Shapes are (M, N, K)."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pycutlass.bench.case import Case, Matrix
+from pycutlass.model.errors import ArgumentValueError
+from pycutlass.model.types import BFLOAT16, E4M3, FLOAT32, FLOAT64, INT8, INT32, DType
+
+Shape = tuple[int, int, int]
+
+HOST_SUITE = "host"
+CUSTOM_SUITE = "custom"  # what problems given by flags are filed under
+
+_RAGGED = [(4095, 4095, 4095), (4096, 4096, 4100), (2048, 50257, 768), (5124, 9124, 1760)]
+# (N, K) of the fused QKV, attention output, fused gate and up, and down projections.
+_LLAMA_8B = ((6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336))
+_QWEN_7B = ((4608, 3584), (3584, 3584), (37888, 3584), (3584, 18944))
+_GEMMA_9B = ((8192, 3584), (3584, 4096), (28672, 3584), (3584, 14336))
+_LLAMA_70B = ((10240, 8192), (8192, 8192), (57344, 8192), (8192, 28672))
+_OTHER_LAYERS = (
+    *(_QWEN_7B[0], _QWEN_7B[2], _QWEN_7B[3]),
+    *(_GEMMA_9B[0], _GEMMA_9B[1]),
+    *(_LLAMA_70B[0], _LLAMA_70B[3]),
+)
+
+
+def _cubes(*sides: int) -> list[Shape]:
+    return [(side, side, side) for side in sides]
+
+
+def _layers(*heights: int) -> list[Shape]:
+    return [(m, n, k) for m in heights for n, k in _LLAMA_8B]
+
+
+def _other_layers(*heights: int) -> list[Shape]:
+    return [(m, n, k) for m, (n, k) in zip(heights, _OTHER_LAYERS, strict=True)]
+
+
+def _cases(
+    shapes: Iterable[Shape], dtype: DType, result: DType, b_order: str = "column", **epilogue: Any
+) -> tuple[Case, ...]:
+    matrices = Matrix(dtype), Matrix(dtype, b_order), Matrix(result)
+    return tuple(Case(*shape, *matrices, **epilogue) for shape in shapes)
+
+
+def _w8a8(shapes: Iterable[Shape]) -> tuple[Case, ...]:
+    return _cases(shapes, INT8, BFLOAT16, scale_a="vector", scale_b="vector", bias=BFLOAT16)
+
+
+def _fp8(shapes: Iterable[Shape], fast_accum: bool = False) -> tuple[Case, ...]:
+    return _cases(shapes, E4M3, BFLOAT16, scale_a="scalar", scale_b="scalar", fast_accum=fast_accum)
+
+
+SUITES = {
+    "int8": _cases(_cubes(1024, 2048, 4096, 8192), INT8, INT32),
+    "int8-nn": _cases(_cubes(4096, 8192), INT8, INT32, "row"),
+    "int8-ragged": _cases(_RAGGED, INT8, INT32),
+    "w8a8-prefill": _w8a8(_layers(512, 4096)),
+    "w8a8-decode": _w8a8(_layers(1, 16, 128)),
+    "bf16": _cases(_cubes(1024, 2048, 4096, 8192) + _layers(4096), BFLOAT16, BFLOAT16),
+    "bf16-ragged": _cases(_RAGGED, BFLOAT16, BFLOAT16),
+    "fp8": _fp8(_cubes(2048, 4096, 8192)),
+    "fp8-fast": _fp8(_cubes(2048, 4096, 8192), fast_accum=True),
+    "float32": _cases(_cubes(4096), FLOAT32, FLOAT32, "row"),
+    "tf32": _cases(_cubes(4096), FLOAT32, FLOAT32, "row", allow_tf32=True),
+    "float64": _cases(_cubes(4096), FLOAT64, FLOAT64, "row"),
+    "w8a8-prefill-other": _w8a8(_other_layers(777, 1023, 1531, 3001, 2049, 383, 641)),
+    "w8a8-decode-other": _w8a8(_other_layers(3, 7, 33, 97, 1, 57, 19)),
+    "int8-other": _cases(_other_layers(1531, 641, 3001, 777, 4099, 1023, 383), INT8, INT32),
+    "bf16-other": _cases(_other_layers(3001, 383, 777, 1531, 2049, 641, 1023), BFLOAT16, BFLOAT16),
+    "fp8-other": _fp8(_other_layers(2049, 777, 1023, 4099, 1531, 3001, 641)),
+    HOST_SUITE: _cases(_cubes(64), BFLOAT16, BFLOAT16),
+}
+GROUPS = {
+    "wide": ("float32", "tf32", "float64"),
+    "other": tuple(name for name in SUITES if name.endswith("-other")),
+    "all": tuple(SUITES),
+}
+
+
+def named_suites(names: Iterable[str]) -> dict[str, tuple[Case, ...]]:
+    """In the order asked for, each once."""
+    chosen = [member for name in names for member in GROUPS.get(name, (name,))]
+    for name in chosen:
+        if name not in SUITES:
+            known = ", ".join([*SUITES, *GROUPS])
+            raise ArgumentValueError(f"there is no suite {name!r}; use one of {known}")
+    return {name: SUITES[name] for name in chosen}

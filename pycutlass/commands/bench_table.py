@@ -1,0 +1,70 @@
+"""A report as text: a row for each of our kernels on each product, then the suites' scores."""
+
+from pycutlass.bench import results
+from pycutlass.bench.results import OURS, Entry, Report, Result, score
+from pycutlass.bench.suites import CUSTOM_SUITE, HOST_SUITE
+from pycutlass.commands.printing import aligned
+
+_HEADINGS = ("MxNxK", "kernel", "us", "Top/s", "ceiling", "best peer", "us", "ratio", "")
+
+
+def microseconds(seconds: float | None) -> str:
+    return f"{seconds * 1e6:.{2 if seconds < 1e-4 else 1}f}" if seconds else "-"
+
+
+def figure(ratio: float | None) -> str:
+    return f"{ratio:.3f}" if ratio else "-"
+
+
+def label_of(result: Result) -> str:
+    """A sweep's products may differ in more than their shapes."""
+    case = result.case
+    if result.suite != CUSTOM_SUITE:
+        return result.label
+    factors = f" alpha={case.alpha} beta={case.beta}" if (case.alpha, case.beta) != (1, 0) else ""
+    return f"{result.label} {case.a} {case.b} {case.d}{factors}"
+
+
+def _row(result: Result, entry: Entry) -> list[str]:
+    seconds, peer, ratio = entry.seconds, result.best_peer, result.ratio_of(entry)
+    rate = share = "-"
+    if seconds and result.suite != HOST_SUITE:
+        rate = f"{result.case.operations / seconds / 1e12:.1f}"
+    if seconds and result.ceiling_seconds:
+        share = f"{result.ceiling_seconds / seconds:.0%}"
+    remark = "loss" if ratio and ratio < 1 else "" if entry.counts else entry.disposition.upper()
+    return [
+        *(label_of(result), entry.kernel or "-", microseconds(seconds), rate, share),
+        *((peer.provider, microseconds(peer.seconds)) if peer else ("-", "-")),
+        *(figure(ratio), remark),
+    ]
+
+
+def notes(result: Result) -> list[str]:
+    """A peer's refusal is news only where it leaves a product without a rival."""
+    return [
+        f"  {label_of(result)}: {' '.join(filter(None, (entry.provider, entry.kernel)))}, "
+        f"{entry.disposition.replace('_', ' ')}: {entry.detail}"
+        for entry in result.entries
+        if entry.detail
+        and not (
+            entry.provider != OURS
+            and entry.disposition == results.NOT_SUPPORTED
+            and result.best_peer
+        )
+    ]
+
+
+def as_text(report: Report) -> str:
+    software = ", ".join(f"{name} {version}" for name, version in report.software.items())
+    blocks = [f"{report.title}\n{software}"]
+    scores = [["suite", "score", "lowest", "shapes raced"]]
+    for suite, found in report.by_suite().items():
+        rows = [_row(result, entry) for result in found for entry in result.ours]
+        remarks = [note for result in found for note in notes(result)]
+        title = f"{suite}: the host's time for one call" if suite == HOST_SUITE else suite
+        blocks.append("\n".join([title, aligned([_HEADINGS, *rows]), *remarks]))
+        mean, lowest, raced, shapes = score(found)
+        scores.append([suite, figure(mean), figure(lowest), f"{raced} of {shapes}"])
+    legend = "A ratio is the best peer's time over ours, and a score is their geometric mean."
+    return "\n\n".join([*blocks, f"{aligned(scores)}\n{legend}"])
