@@ -78,6 +78,13 @@ class Case:
         return f"{self.m}x{self.n}x{self.k}{batch}"
 
     @property
+    def full_label(self) -> str:
+        """A sweep's products may differ in more than their shapes."""
+        is_bare = (self.alpha, self.beta) == (1, 0)
+        factors = "" if is_bare else f" alpha={self.alpha} beta={self.beta}"
+        return f"{self.shape_label} {self.a} {self.b} {self.d}{factors}"
+
+    @property
     def operations(self) -> int:
         return 2 * self.batch_count * self.m * self.n * self.k
 

@@ -12,7 +12,8 @@ from pycutlass.bench.operands import OperandSet
 from pycutlass.bench.rig import Rig
 from pycutlass.validation.check import check
 
-_ROWS, _COLUMNS, _MATRICES = 48, 192, 3
+_MOST_ROWS, _FEWEST_ROWS, _COLUMNS_PER_ROW, _MATRICES = 48, 16, 4, 3
+_SAMPLED_VALUES_OF_A = 48 * 4096  # a deeper product gets a coarser grid, for the same cost
 _POISON = 0xFF  # NaN in every float type
 
 
@@ -32,7 +33,9 @@ class Judge:
     def __init__(self, rig: Rig, case: Case, operands: OperandSet, seed: int) -> None:
         self._rig, self._out = rig, operands["out"]
         random = np.random.default_rng(seed)
-        rows, columns = _spread(case.m, _ROWS, random), _spread(case.n, _COLUMNS, random)
+        count = min(max(_SAMPLED_VALUES_OF_A // case.k, _FEWEST_ROWS), _MOST_ROWS)
+        rows = _spread(case.m, count, random)
+        columns = _spread(case.n, _COLUMNS_PER_ROW * count, random)
         batch = [_spread(case.batch_count, _MATRICES, random)] if case.batch_count > 1 else []
         depth, first = np.arange(case.k), np.arange(1)
         self._grid = [*batch, rows, columns]

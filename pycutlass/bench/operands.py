@@ -1,5 +1,6 @@
 """Random operands on the device: windows into one seeded pool for each type."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from pycutlass.bench.case import Case, Layout
 from pycutlass.bench.rig import Rig, Storage
+from pycutlass.model.errors import DeviceMemoryError
 from pycutlass.model.types import UINT8, DType, is_integer
 from pycutlass.model.view import ceil_div, round_up
 
@@ -91,6 +93,8 @@ class Pools:
         self._pools = {key: self._filled(key, size, seed) for key, size in largest.items()}
 
     def _filled(self, key: _PoolKey, size: int, seed: int) -> tuple[Storage, NDArray[Any]]:
+        if size > sys.maxsize:
+            raise DeviceMemoryError(f"no GPU holds {size:,} bytes of operands; use smaller shapes")
         storage = self._rig.allocate(size)
         if key.role == "results":
             return storage, np.empty(0)

@@ -15,7 +15,7 @@ from pycutlass.bench.peers import load_peers
 from pycutlass.bench.race import Race
 from pycutlass.bench.results import Report, Result, Settings
 from pycutlass.bench.rig import open_rig
-from pycutlass.bench.suites import HOST_SUITE
+from pycutlass.bench.suites import CUSTOM_SUITE, HOST_SUITE
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.ops.call import Call
 from pycutlass.planning.steps import Program
@@ -82,7 +82,8 @@ class Run:
                         entrants = [*ours.entrants(rig, self.planner, kernels), *peers]
                         entries = Race(rig, case, sets, settings).run(entrants)
                         rotated, least = len(sets) * input_bytes(case), ceilings.seconds(case)
-                        found = [Result(suite, case.shape_label, case, entries, rotated, least)]
+                        label = case.full_label if suite == CUSTOM_SUITE else case.shape_label
+                        found = [Result(suite, label, case, entries, rotated, least)]
                     report.results += found
                     yield found
         report.complete = True

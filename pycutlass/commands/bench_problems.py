@@ -52,7 +52,7 @@ _OPTIONS = (
     click.option("--suite", type=values.WORDS, help=f"Any of {', '.join([*SUITES, *GROUPS])}."),
     click.option("--operation", metavar="Gemm", default="Gemm", help="The only one there is."),
     *map(_size_option, "mnk"),
-    _tensor_option("a", f"s8:row by default. Types are {', '.join(TYPES)} and tf32."),
+    _tensor_option("a", "s8:row by default; or u8, f16, bf16, fe4m3, fe5m2, f32, tf32, f64."),
     _tensor_option("b", "A's type and column by default."),
     _tensor_option("c", "D's type and layout by default, or void."),
     _tensor_option("d", "C's type and layout, or else gemm's own result type and row."),

@@ -2,7 +2,7 @@
 
 from pycutlass.bench import results
 from pycutlass.bench.results import OURS, Entry, Report, Result, score
-from pycutlass.bench.suites import CUSTOM_SUITE, HOST_SUITE
+from pycutlass.bench.suites import HOST_SUITE
 from pycutlass.commands.printing import aligned
 
 _HEADINGS = ("MxNxK", "kernel", "us", "Top/s", "ceiling", "best peer", "us", "ratio", "")
@@ -16,15 +16,6 @@ def figure(ratio: float | None) -> str:
     return f"{ratio:.3f}" if ratio else "-"
 
 
-def label_of(result: Result) -> str:
-    """A sweep's products may differ in more than their shapes."""
-    case = result.case
-    if result.suite != CUSTOM_SUITE:
-        return result.label
-    factors = f" alpha={case.alpha} beta={case.beta}" if (case.alpha, case.beta) != (1, 0) else ""
-    return f"{result.label} {case.a} {case.b} {case.d}{factors}"
-
-
 def _row(result: Result, entry: Entry) -> list[str]:
     seconds, peer, ratio = entry.seconds, result.best_peer, result.ratio_of(entry)
     rate = share = "-"
@@ -34,7 +25,7 @@ def _row(result: Result, entry: Entry) -> list[str]:
         share = f"{result.ceiling_seconds / seconds:.0%}"
     remark = "loss" if ratio and ratio < 1 else "" if entry.counts else entry.disposition.upper()
     return [
-        *(label_of(result), entry.kernel or "-", microseconds(seconds), rate, share),
+        *(result.label, entry.kernel or "-", microseconds(seconds), rate, share),
         *((peer.provider, microseconds(peer.seconds)) if peer else ("-", "-")),
         *(figure(ratio), remark),
     ]
@@ -43,7 +34,7 @@ def _row(result: Result, entry: Entry) -> list[str]:
 def notes(result: Result) -> list[str]:
     """A peer's refusal is news only where it leaves a product without a rival."""
     return [
-        f"  {label_of(result)}: {' '.join(filter(None, (entry.provider, entry.kernel)))}, "
+        f"  {result.label}: {' '.join(filter(None, (entry.provider, entry.kernel)))}, "
         f"{entry.disposition.replace('_', ' ')}: {entry.detail}"
         for entry in result.entries
         if entry.detail

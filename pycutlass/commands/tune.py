@@ -20,7 +20,7 @@ from pycutlass.commands.bench_problems import (
 )
 from pycutlass.commands.bench_profiler_flags import ProfilerCommand
 from pycutlass.commands.bench_progress import check_writable, followed
-from pycutlass.commands.bench_table import figure, label_of, microseconds, notes
+from pycutlass.commands.bench_table import figure, microseconds, notes
 from pycutlass.commands.exit_codes import CHECK_FAILED
 from pycutlass.commands.printing import aligned
 from pycutlass.ops.call import forget_calls
@@ -93,7 +93,7 @@ def _keep_winner(run: Run, result: Result) -> list[str]:
     """At once, so that a run which is cut off keeps what it found. Returns the table's row."""
     untuned, best = result.ours[0], winner(result)
     before = untuned.seconds if untuned.counts else None
-    row = [label_of(result), untuned.kernel, microseconds(before)]
+    row = [result.label, untuned.kernel, microseconds(before)]
     if not (best and best.seconds):
         return [*row, "-", "-", "-"]
     key = problem_key(run.planner.call(result.case).problem)

@@ -107,7 +107,9 @@ def _read_winners(path: Path) -> dict[str, Any]:
         record = json.loads(path.read_bytes())
         version = record["format_version"] if record["format"] == FORMAT else None
         winners: dict[str, Any] = record["winners"] if version == FORMAT_VERSION else {}
-        is_sound = version and all(isinstance(item["kernel"], str) for item in winners.values())
+        is_sound = version is not None and all(
+            isinstance(item["kernel"], str) for item in winners.values()
+        )
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         is_sound = False
     if not is_sound:

@@ -109,6 +109,12 @@ def test_a_run_that_is_cut_off_keeps_its_results(stand_in_gpu, command, monkeypa
     assert "unfinished" in command("bench", "--from=report.json").stdout
 
 
+def test_operands_beyond_any_memory_exit_with_3(stand_in_gpu, command):
+    done = command("bench", "--m=2000000000", "--n=1", "--k=2000000000", "--A=f64", "--peers=none")
+    assert done.exit_code == 3
+    assert "use smaller shapes" in done.stderr
+
+
 def test_missing_peers_are_named_and_the_run_goes_on(stand_in_gpu, command):
     done = command("bench", *SMALL, "--peers=pytorch")
     assert done.exit_code == 0

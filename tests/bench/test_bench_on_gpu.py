@@ -1,0 +1,45 @@
+import json
+
+import numpy as np
+import pytest
+
+from pycutlass import gemm
+from pycutlass.bench import rig as rig_module
+from pycutlass.ops.gemm import prepare
+from pycutlass.runtime.arrays.device_array import DeviceArray
+from pycutlass.runtime.timing import time_launches
+from pycutlass.runtime.tuning import tuned_kernel
+
+SHAPE = ("--m=256", "--n=1024", "--k=2048")
+
+
+def test_two_launches_take_about_twice_as_long_as_one(gpu):
+    a = DeviceArray.from_numpy(gpu, np.ones((2048, 2048), np.int8))
+    out = DeviceArray.empty(gpu, (2048, 2048), np.dtype("int32"))
+
+    def repeated(count):
+        return lambda stream: [gemm(a, a, out=out, stream=stream) for _ in range(count)]
+
+    assert 1.5 < time_launches(gpu, repeated(2)) / time_launches(gpu, repeated(1)) < 2.5
+
+
+@pytest.mark.parametrize("with_torch", [True, False])
+def test_every_contender_is_right_and_below_the_ceiling(
+    gpu, command, tmp_path, monkeypatch, with_torch
+):
+    if not with_torch:
+        monkeypatch.setattr(rig_module, "_torch_drives_gpus", lambda: False)
+    done = command("bench", *SHAPE, "--B=s8:column,s8:row", "--json=report.json")
+    assert done.exit_code == 0, done.output
+    for result in json.loads((tmp_path / "report.json").read_text())["results"]:
+        assert result["entries"][0]["disposition"] == "passed"
+        for entry in result["entries"]:
+            assert entry["disposition"] in ("passed", "not_supported"), entry
+            assert (entry["seconds"] or 1) > (result["ceiling_seconds"] or 0)
+
+
+def test_gemm_finds_what_tune_kept(gpu, command):
+    done = command("tune", *SHAPE, "--candidates=2")
+    assert done.exit_code == 0, done.output
+    call = prepare(np.ones((256, 2048), np.int8), np.ones((1024, 2048), np.int8).T, device=gpu)
+    assert tuned_kernel(call.problem, gpu.info) == call.choice.name
