@@ -17,14 +17,15 @@ class Plan:
     """
 
     def __init__(self, a: Any, b: Any, c: Any, stream: Any, arguments: dict[str, Any]) -> None:
-        example = prepare(a, b, c, **arguments)
+        given = prepare(a, b, c, **arguments)
+        arguments = arguments | {"out_dtype": given.result.dtype, "device": given.driver}
+        example = prepare(a, b, c, **arguments)  # as later calls will ask for it
         with example.driver.activated():
             example.load()
         self.kernel: str = example.choice.name
         self.device: str = example.driver.info.label
         self._example, self._c, self._stream = example, c, stream
-        settled = {"out": None, "out_dtype": example.result.dtype, "device": example.driver}
-        self._arguments = arguments | settled
+        self._arguments = arguments | {"out": None}
         self._values, self._options = split_arguments(None, None, c, self._arguments)
         self._checked_call = example
         self._replays: list[Any] = [None, None]  # with `out`, and without
