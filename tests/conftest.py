@@ -1,11 +1,13 @@
 import os
 import tempfile
+from functools import partial
 
 import numpy as np
 import pytest
 
+import pycutlass
 from pycutlass.runtime.devices import DEVICE_VARIABLE, cuda_driver, emulator_driver, gpu_count
-from pycutlass.validation.cases import all_cases
+from pycutlass.validation.cases import KERNELS, Case, all_cases
 from pycutlass.validation.conformance import precompile_cases
 
 pytest.register_assert_rewrite("support")
@@ -60,6 +62,21 @@ def emulator():
 @pytest.fixture(scope="session", params=["emulator", "gpu"])
 def driver(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def gemm(emulator):
+    """For rules that do not depend on the device."""
+    return partial(pycutlass.gemm, device=emulator)
+
+
+@pytest.fixture(params=KERNELS)
+def family_gemm(request, driver):
+    """gemm through each family on each device."""
+    kernel = KERNELS[request.param]
+    if not Case(kernel).runs_on(driver.info):
+        pytest.skip(f"{driver.info.name} lacks the {request.param} family")
+    return partial(pycutlass.gemm, kernel=kernel, device=driver)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import numpy as np
 from pycutlass.validation.cases import KERNELS, Case
 from pycutlass.validation.cases_operands import random_matrix
 from pycutlass.validation.check import check
+from pycutlass.validation.conformance_memory import Guarded
 
 ROOT = Path(__file__).parent.parent
 
@@ -72,3 +73,8 @@ def finish(process):
 
 def run_python(script, *arguments, **environment):
     return finish(start_python(script, *arguments, **environment))
+
+
+def on_device(driver, array, layout="rows"):
+    """A device array in this layout. NumPy's own are compacted on their way to the device."""
+    return Guarded(array, layout).upload(driver)

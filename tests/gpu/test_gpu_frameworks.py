@@ -179,3 +179,28 @@ def test_arrays_known_only_by_a_protocol(gpuarray, to_gpu, random, wrapper):
     assert_equal(result.get(), product(a, b))
     gemm(wrapper(x), wrapper(w), out=wrapper(out), kernel=SIMT)
     assert_equal(out.cpu(), product(a, b))
+
+
+def test_a_plan_on_tensors_follows_changes_of_address_layout_and_stream(torch, to_gpu, random):
+    a, b = operands(random, 64, 64, 64)
+    x, w, wider = to_gpu(a, b, np.pad(a, ((0, 0), (1, 15))))
+    skewed = torch.cat([x[0, :1], x.flatten()])[1:].view(64, 64)
+    planned, packed = pycutlass.plan(x, w, kernel=SIMT), pycutlass.pack(w)
+    calls = [(x, w), (x.flip(0), w), (skewed, w), (wider[:, 1:65], w), (x, w.T), (x, packed)]
+    torch.cuda.synchronize()
+    for stream in (torch.cuda.default_stream(), torch.cuda.Stream()):
+        with torch.cuda.stream(stream):
+            for left, right in calls:
+                expected = product(left.cpu(), b if right is packed else right.cpu())
+                for out in (None, None, x.int(), x.int()):
+                    assert_equal(planned(left, right, out=out).cpu(), expected)
+    with pytest.raises(ValueError, match="make another plan"):
+        planned(x[:5], w)
+
+
+def test_a_plan_on_tensors_notices_when_out_is_an_input(to_gpu, random):
+    a, b = operands(random, 256, 256, 256, "float32")
+    x, w, out = to_gpu(a, b, np.zeros_like(a))
+    planned = pycutlass.plan(x, w, kernel=SIMT)
+    for target in (out, out, x):
+        assert_equal(planned(x, w, out=target).cpu(), product(a, b))

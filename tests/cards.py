@@ -1,0 +1,36 @@
+"""Real cards' descriptions, for planning and compiling without them."""
+
+from pycutlass.model.device import DeviceInfo
+from pycutlass.model.formulate import Options, formulate
+from pycutlass.model.types import parse_type
+from pycutlass.model.view import View
+from pycutlass.planning.choose import choose
+from pycutlass.planning.program import build_program
+
+CARDS = {
+    card.arch: card
+    for card in (
+        DeviceInfo("cuda:0", "T4", 75, 40, 4 << 20, 64 << 10),
+        DeviceInfo("cuda:0", "A100", 80, 108, 40 << 20, 163 << 10),
+        DeviceInfo("cuda:0", "L4", 89, 58, 48 << 20, 99 << 10),
+        DeviceInfo("cuda:0", "H100", 90, 132, 50 << 20, 227 << 10),
+        DeviceInfo("cuda:0", "RTX 5090", 120, 170, 96 << 20, 99 << 10),
+    )
+}
+
+
+def planned_for(arch, dtype, m=4096, n=4096, k=4096, order="TN", vectors=(), **options):
+    """The choice and the program. In `order`, as in BLAS, T is row-major and N column-major."""
+
+    def matrix(name, rows, columns, letter):
+        if letter == "T":
+            return View.dense(name, parse_type(name, dtype), (rows, columns))
+        return matrix(name, columns, rows, "T").transposed()
+
+    operands = {"a": matrix("a", m, k, order[0]), "b": matrix("b", k, n, order[1])}
+    for name in vectors:
+        vector_type = parse_type(name, "int32" if "zero_point" in name else "float32")
+        operands[name] = View.dense(name, vector_type, (m if name.endswith("_a") else n,))
+    problem = formulate(operands, Options(**options))[0].simplified()
+    choice = choose(problem, CARDS[arch], options.get("kernel"))
+    return choice, build_program(problem, choice, CARDS[arch])

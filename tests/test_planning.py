@@ -1,0 +1,82 @@
+"""What the planner promises, whichever tiling it picks."""
+
+import pytest
+from cards import CARDS, planned_for
+
+from pycutlass.model.types import INPUT_TYPES, parse_type, sum_type
+from pycutlass.model.view import round_up
+from pycutlass.planning.catalog import TILINGS, parse_choice
+from pycutlass.planning.tiling import Choice
+
+FAMILIES_BY_TYPE = {
+    #          sm_75   sm_80   sm_89  sm_90a   sm_120
+    "int8": ("simt", "mma", "mma", "wgmma", "mma"),
+    "bfloat16": ("simt", "mma", "mma", "wgmma", "mma"),
+    "float8_e4m3fn": ("simt", "simt", "mma", "wgmma", "mma"),
+    "float32": ("simt",) * 5,
+    "float64": ("simt", "mma", "mma", "mma", "mma"),
+}
+
+
+@pytest.mark.parametrize("dtype", FAMILIES_BY_TYPE)
+def test_a_large_product_gets_the_fastest_unit_that_is_right_for_it(dtype):
+    families = tuple(planned_for(arch, dtype)[0].tiling.family for arch in CARDS)
+    assert families == FAMILIES_BY_TYPE[dtype]
+
+
+@pytest.mark.parametrize("order", ["TN", "TT", "NN", "NT"])
+@pytest.mark.parametrize(("n", "k"), [(13_653, 4096), (51_865, 1280), (4095, 4095)])
+@pytest.mark.parametrize("dtype", ["int8", "bfloat16"])
+def test_no_size_or_order_falls_to_a_slower_family(dtype, n, k, order):
+    assert planned_for("sm_90a", dtype, 4095, n, k, order)[0].tiling.family == "wgmma"
+    assert planned_for("sm_80", dtype, 4095, n, k, order)[0].tiling.family == "mma"
+
+
+@pytest.mark.parametrize("family", ["simt", "mma", "wgmma"])
+def test_a_family_that_is_asked_for_is_used(family):
+    assert planned_for("sm_90a", "int8", kernel=family)[0].tiling.family == family
+
+
+@pytest.mark.parametrize(
+    ("arch", "dtype", "kernel", "reason"),
+    [
+        ("sm_75", "int8", "mma", "needs sm_80"),
+        ("sm_80", "float8_e5m2", "mma", "needs sm_89"),
+        ("sm_120", "int8", "wgmma", "needs Hopper"),
+        ("sm_89", "int8", "wgmma_128x128x128_cooperative", "needs Hopper"),
+    ],
+)
+def test_a_forced_kernel_that_the_card_lacks_is_an_error(arch, dtype, kernel, reason):
+    with pytest.raises(ValueError, match=reason):
+        planned_for(arch, dtype, kernel=kernel)
+
+
+def test_every_listed_name_parses_back():
+    for tiling in TILINGS:
+        for choice in (Choice(tiling), Choice(tiling, swapped=True, slices=12)):
+            assert parse_choice(choice.name) == choice
+
+
+@pytest.mark.parametrize("arch", CARDS)
+def test_every_kernel_fits_the_card_and_scratch_stays_within_its_bound(arch, random):
+    for _ in range(60):
+        dtype = parse_type("a", random.choice([dtype.name for dtype in INPUT_TYPES]))
+        m, n, k = (int(2 ** random.uniform(0, 15)) for _ in range(3))
+        vectors = ("zero_point_a", "zero_point_b")[: random.integers(3) * (dtype.kind in "iu")]
+        order = random.choice(["TN", "TT", "NN", "NT"])
+        choice, program = planned_for(arch, dtype, m, n, k, order, vectors)
+        assert max(step.kernel.shared_bytes for step in program.steps) <= CARDS[arch].shared_bytes
+
+        def padded(rows, columns, element):
+            return round_up(rows * round_up(columns * element.itemsize, 128), 256)
+
+        sums = sum_type(dtype)
+        bound = padded(m, k, dtype) + padded(n, k, dtype)
+        bound += padded(1, m, sums) + padded(1, n, sums) if vectors else 0
+        if choice.slices > 1:
+            bound += choice.slices * padded(*((n, m) if choice.swapped else (m, n)), sums)
+        assert program.scratch_bytes <= bound, (dtype, m, n, k, order, choice.name)
+
+
+def test_operands_that_are_read_in_place_need_no_scratch():
+    assert planned_for("sm_90a", "int8")[1].scratch_bytes == 0
