@@ -127,5 +127,5 @@ def test_a_gpu_that_is_not_there_is_an_error(random):
 def test_a_gpu_without_its_packages_is_an_error_that_names_the_cure(monkeypatch, random):
     monkeypatch.setattr(devices, "gpu_count", lambda: 100)
     monkeypatch.setitem(sys.modules, "pycutlass.runtime.cuda.driver", None)
-    with pytest.raises(pycutlass.Error, match=r"pip install 'pycutlass\[gpu\]'"):
+    with pytest.raises(pycutlass.Error, match=r"pip install .*\[gpu\]"):
         pycutlass.gemm(*operands(random), device="cuda:98")

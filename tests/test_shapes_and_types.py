@@ -111,6 +111,11 @@ def test_an_integer_epilogue_is_exact_and_saturates(gemm):
     assert_equal(result[:, 0], [2**24 + 49, 2**31 - 1, -(2**31), 2**31 - 2], np.int32)
 
 
+def test_ties_are_exact_when_integers_are_divided_by_an_integer(gemm):
+    a, one = np.arange(-125, 128, 10, dtype=np.int8)[:, None], np.ones((1, 1), np.int8)
+    assert_equal(gemm(a, one, alpha=7, out_scale=10), np.rint(7 * a.astype(int) / 10), np.int32)
+
+
 def test_the_zero_point_is_added_after_rounding_and_before_saturating(gemm):
     a = np.array([[0.5], [1.5], [-200], [200], [np.nan], [np.inf], [-1e30]], np.float32)
     result = gemm(a, np.ones((1, 1), np.float32), out_zero_point=101, out_dtype="int8")
