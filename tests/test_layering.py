@@ -20,6 +20,7 @@ CUDA_LAYERS = [
     {"load", "atom", "schedule"},
     {"mainloop", "epilogue"},
     {"kernels", "probes"},
+    {"validation"},
 ]
 PACKAGE, PTX = ROOT / "pycutlass", ROOT / "ptx"
 

@@ -16,6 +16,7 @@ from pycutlass.commands.gemm import gemm
 from pycutlass.commands.info import info
 from pycutlass.commands.kernels import kernels
 from pycutlass.commands.tune import tune
+from pycutlass.commands.validate import validate
 from pycutlass.model.errors import CompileError, DeviceError, Error
 
 _EXHAUSTION = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.EFBIG, errno.EIO)
@@ -96,3 +97,4 @@ main.add_command(gemm)
 main.add_command(info)
 main.add_command(kernels)
 main.add_command(tune)
+main.add_command(validate)
