@@ -1,6 +1,7 @@
 """Calls leak nothing, on the device or on the host."""
 
 import gc
+import gc
 import sys
 
 import numpy as np
@@ -41,6 +42,7 @@ def test_ten_thousand_calls_on_varying_shapes_leak_nothing(driver):
                 ones[:m, :k], ones[:n, :k].T, kernel=SMALL_KERNEL, device=driver
             )
             assert result[-1, -1] == k
+        gc.collect()
         return live_bytes(driver), sys.getallocatedblocks()
 
     on_device = live_bytes(driver)

@@ -79,6 +79,7 @@ struct EpilogueParameters {
   Vector offsets[4];  // row zero point, column zero point, row sum, column sum
   Scalar beta;
   int32 m, n, k;
+  int32 out_overflows_l2;
 };
 
 struct MultistageParameters {
@@ -87,11 +88,17 @@ struct MultistageParameters {
   EpilogueParameters epilogue;
 };
 
+// `edge` has a shorter box, for the last rows. See load/tma_stream.cuh.
+struct OperandMaps {
+  TensorMap whole, edge;
+};
+
 struct WarpSpecializedParameters {
-  TensorMap a_map, b_map, out_map;
+  OperandMaps a_maps, b_maps;
+  TensorMap out_map;
   Matrix a, b;
   Raster raster;
-  int32 prefetch_k;
+  int32 prefetch_k, b_is_read_once;
   EpilogueParameters epilogue;
 };
 

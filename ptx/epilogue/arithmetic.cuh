@@ -18,9 +18,9 @@ class Arithmetic {
   static constexpr bool is_plain =
       !TileVectors<Config>::needed && !has_c && Config::activation == Activation::none;
   // ONNX's QLinearMatMul divides the scales and multiplies once. Ties fall as there only if we do.
-  static constexpr bool only_rescales = Config::scaled && Config::out_scale && !has_c &&
-                                        !Config::row_bias && !Config::column_bias &&
-                                        Config::activation == Activation::none;
+  static constexpr bool only_rescales =
+      is_same<Math, float> && Config::scaled && Config::out_scale && !has_c && !Config::row_bias &&
+      !Config::column_bias && Config::activation == Activation::none;
 
  public:
   using Pair = Packed<typename Config::Out, 2>;

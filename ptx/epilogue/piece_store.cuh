@@ -1,5 +1,6 @@
 // A warp's way out: pieces of the result go through shared memory, so that stores are coalesced.
 #pragma once
+#include "core/byte_shift.cuh"
 #include "core/numeric.cuh"
 #include "core/shared_tile.cuh"
 #include "core/tile.cuh"
@@ -7,8 +8,9 @@
 
 namespace pycutlass {
 
-// `wide` moves 16 bytes a lane. It and `tma` need rows that are aligned and whole such chunks.
-enum class StoreWidth { element, wide, tma };
+// `tma` and `wide` need rows that are aligned, whole chunks of 16 bytes; `shifted` takes any
+// contiguous rows, and `element` any strides.
+enum class StoreWidth { element, shifted, wide, tma };
 
 // A piece is `rows` lines of up to 128 bytes. Each warp has `staging_bytes` of its own, so no
 // block-wide barrier is needed, and TMA can drain one piece while the next is written.
@@ -17,7 +19,7 @@ class PieceStore {
   static constexpr int warp_bytes = warp_columns * sizeof(Out);
   static constexpr int line_bytes = least(128, warp_bytes & -warp_bytes);
   static constexpr int buffers = least(staging_bytes / (rows * line_bytes), 8);
-  static_assert(buffers >= (width == StoreWidth::element ? 2 : 1) && line_bytes >= 16);
+  static_assert(buffers >= (width == StoreWidth::shifted ? 2 : 1) && line_bytes >= 16);
 
  public:
   static constexpr int columns = line_bytes / sizeof(Out);
@@ -35,7 +37,7 @@ class PieceStore {
   }
 
   DEVICE void write(int row, int column, Packed<Out, 2> pair) const {
-    isa::store_shared(address(buffer_, row, column), pair);
+    isa::store_shared(address(buffer_, row, column * sizeof(Out)), pair);
   }
 
   // Sends the piece to (row, column) of the result. It is number `piece` along the warp's rows.
@@ -44,15 +46,17 @@ class PieceStore {
       isa::fence_async_proxy();
       isa::sync_warp();
       if (isa::lane_index() == 0) {
-        isa::tma_store(*map_, {column, row, batch.inner, batch.outer}, address(buffer_, 0, 0));
+        isa::tma_store(*map_, {column, row, batch.inner, batch.outer}, address(buffer_, 0, 0),
+                       parameters_.out_overflows_l2 ? Eviction::first : Eviction::normal);
         isa::tma_store_commit();
       }
-    } else if constexpr (width == StoreWidth::wide) {
-      isa::sync_warp();
-      copy_chunks(batch, row, column);
     } else {
       isa::sync_warp();
-      copy_elements(batch, row, column, piece);
+      const Corner corner{parameters_.out.at(batch, row, column), least(rows, parameters_.m - row),
+                          least(+columns, parameters_.n - column)};
+      if constexpr (width == StoreWidth::wide) copy_chunks(corner);
+      if constexpr (width == StoreWidth::shifted) copy_shifted(corner, piece);
+      if constexpr (width == StoreWidth::element) copy_elements(corner);
     }
   }
 
@@ -64,60 +68,74 @@ class PieceStore {
   }
 
  private:
-  DEVICE char* address(uint32 buffer, int row, int column) const {
-    return staging_ + buffer * rows * line_bytes + swizzled<line_bytes>(row, column * sizeof(Out));
+  static constexpr int lanes_across = line_bytes / 16, rows_per_pass = 32 / lanes_across;
+
+  // Where a piece goes, and how much of it is inside the result.
+  struct Corner {
+    char* target;
+    int rows_left, columns_left;
+  };
+
+  DEVICE char* address(uint32 buffer, int row, int byte) const {
+    return staging_ + buffer * rows * line_bytes + swizzled<line_bytes>(row, byte);
   }
 
-  DEVICE void copy_chunks(Batch batch, int first_row, int first_column) const {
-    using Chunk = Packed<uint32, 4>;
-    constexpr int lanes_across = line_bytes / 16, rows_per_pass = 32 / lanes_across;
-    constexpr int passes = ceil_div(rows, rows_per_pass);
-    const int top = isa::lane_index() / lanes_across;
-    const int column = isa::lane_index() % lanes_across * 16 / sizeof(Out);
-    const int rows_left = least(rows, parameters_.m - first_row);
-    if (top >= rows_left || first_column + column >= parameters_.n) return;
-    char* target = parameters_.out.at(batch, first_row + top, first_column + column);
+  DEVICE void copy_chunks(const Corner& corner) const {
+    const int top = isa::lane_index() / lanes_across, byte = isa::lane_index() % lanes_across * 16;
+    if (top >= corner.rows_left || byte >= corner.columns_left * int(sizeof(Out))) return;
+    char* target = corner.target + top * parameters_.out.row_stride + byte;
 #pragma unroll
-    for (int pass = 0; pass < passes; ++pass) {
+    for (int pass = 0; pass < ceil_div(rows, rows_per_pass); ++pass) {
       const int row = top + pass * rows_per_pass;
-      const auto chunk = isa::load_shared<Chunk>(address(buffer_, row, column));
-      if (row < rows_left) isa::store_global(target, chunk);
+      const auto chunk = isa::load_shared<Chunk>(address(buffer_, row, byte));
+      if (row < corner.rows_left) isa::store_global(target, chunk);
       target += rows_per_pass * parameters_.out.row_stride;
     }
   }
 
-  // Stores that straddle cache lines are slow. So each row's run starts as many elements early
-  // as makes it aligned, in the piece before, and a last run takes what is left over.
-  DEVICE void copy_elements(Batch batch, int first_row, int first_column, int piece) const {
-    constexpr int run = least(32, +columns), rows_per_pass = 32 / run, together = 4;
-    const bool is_last = piece == warp_columns / columns - 1;
-    const int top = isa::lane_index() / run, lane = isa::lane_index() % run;
-    const int rows_left = least(rows, parameters_.m - first_row);
-    const int lowest = piece == 0 ? 0 : -run, end = least(+columns, parameters_.n - first_column);
-    const uint32 earlier = (buffer_ + buffers - 1) % buffers;
-    const Matrix& out = parameters_.out;
+  // Stores that straddle cache lines are slow. So each row's run starts as many bytes early as
+  // makes it aligned, in the piece before, and the last piece has a second run for what is left.
+  DEVICE void copy_shifted(const Corner& corner, int piece) const {
+    const int runs = piece == warp_columns / columns - 1 ? 2 : 1;
+    const int begin = piece == 0 ? 0 : -line_bytes, end = corner.columns_left * int(sizeof(Out));
+    const int top = isa::lane_index() / lanes_across;
+    char* line = corner.target + top * parameters_.out.row_stride;
 #pragma unroll 1
-    for (int start = 0; start < columns + is_last; start += run) {
-      char* line = out.at(batch, first_row + top, first_column);
-#pragma unroll 1
-      for (int first = top; first < rows_left; first += together * rows_per_pass) {
-        Out values[together];
-        char* targets[together];
-        bool wanted[together];
+    for (int row = top; row < corner.rows_left; row += rows_per_pass) {
 #pragma unroll
-        for (int i = 0; i < together; ++i, line += rows_per_pass * out.row_stride) {
-          const int row = first + i * rows_per_pass;
-          const int column = start + lane - uint32(uint64(line)) / sizeof(Out) % run;
-          wanted[i] = row < rows_left && column >= lowest && column < end;
-          targets[i] = line + column * out.column_stride;
-          values[i] = isa::load_shared<Out>(
-              address(column < 0 ? earlier : buffer_, row % rows, uint32(column) % columns));
-        }
+      for (int run = 0; run < runs; ++run) {
+        const int byte = run * line_bytes + isa::lane_index() % lanes_across * 16 -
+                         uint32(uint64(line)) % line_bytes;
+        const Chunk chunk = shift_bytes<sizeof(Out)>(chunk_holding(row, byte),
+                                                     chunk_holding(row, byte + 16), byte & 15);
+        if (byte >= begin && byte + 16 <= end) {
+          isa::store_global(line + byte, chunk);
+        } else if (byte + 16 > begin && byte < end) {
+          const auto elements = isa::bit_cast<Packed<Out, 16 / sizeof(Out)>>(chunk);
 #pragma unroll
-        for (int i = 0; i < together; ++i) {
-          if (wanted[i]) isa::store_global(targets[i], values[i]);
+          for (int i = 0; i < 16; i += sizeof(Out)) {
+            if (byte + i >= begin && byte + i < end)
+              isa::store_global(line + byte + i, elements.at[i / sizeof(Out)]);
+          }
         }
       }
+      line += rows_per_pass * parameters_.out.row_stride;
+    }
+  }
+
+  DEVICE Chunk chunk_holding(int row, int byte) const {
+    const uint32 buffer = byte < 0 ? (buffer_ + buffers - 1) % buffers : buffer_;
+    return isa::load_shared<Chunk>(address(buffer, row, byte & (line_bytes - 16)));
+  }
+
+  DEVICE void copy_elements(const Corner& corner) const {
+    const Matrix& out = parameters_.out;
+#pragma unroll 1
+    for (int i = isa::lane_index(); i < corner.rows_left * columns; i += 32) {
+      const int row = uint32(i) / columns, column = uint32(i) % columns;
+      if (column >= corner.columns_left) continue;
+      isa::store_global(corner.target + row * out.row_stride + column * out.column_stride,
+                        isa::load_shared<Out>(address(buffer_, row, column * sizeof(Out))));
     }
   }
 

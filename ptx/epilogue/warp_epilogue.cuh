@@ -5,48 +5,116 @@
 
 namespace pycutlass {
 
-template <class Config, class Atom>
-using StoreFor = PieceStore<typename Config::Out, Atom::band_rows, Atom::Columns::extent,
-                            Config::staging_bytes, Config::store_width>;
-
-template <class Config, class Atom, class Store>
-DEVICE void run_epilogue(const Atom& atom, Store& store, const EpilogueParameters& parameters,
-                         const TileVectors<Config>& vectors, const Tile& tile) {
+// The last pieces, as many as fit in `spare_registers`, are worked out but held back. A persistent
+// kernel sends them once the tensor cores have started on the next tile.
+template <class Config, class Atom, int spare_registers = 0>
+class WarpEpilogue {
   using Rows = typename Atom::Rows;
   using Columns = typename Atom::Columns;
-  constexpr int band_slots = Atom::band_rows / Rows::lanes;
-  constexpr int piece_slots = Store::columns / Columns::lanes;
+  using Pair = typename Arithmetic<Config>::Pair;
+  using Store = PieceStore<typename Config::Out, Atom::band_rows, Columns::extent,
+                           Config::staging_bytes, Config::store_width>;
+  static constexpr int band_slots = Atom::band_rows / Rows::lanes;
+  static constexpr int piece_slots = Store::columns / Columns::lanes;
+  static constexpr int band_pieces = Columns::slots / piece_slots;
+  static constexpr int pieces = Rows::slots / band_slots * band_pieces;
+  static constexpr int piece_pairs = band_slots * piece_slots / 2;
+  static constexpr int held =
+      least(+pieces, spare_registers / (piece_pairs * ceil_div(sizeof(Pair), 4)));
   static_assert(piece_slots % Columns::run == 0 && Columns::run % 2 == 0);
-  const Arithmetic<Config> arithmetic(parameters, vectors, tile);
 
+  // As bits, so that two narrow results share a register.
+  using Piece = isa::Bits<sizeof(Pair)>[piece_pairs];
+
+ public:
+  DEVICE WarpEpilogue(const Atom& atom, const EpilogueParameters& parameters, const TensorMap* map,
+                      char* staging)
+      : atom_(atom), parameters_(parameters), store_(parameters, map, staging) {}
+
+  DEVICE void run(const TileVectors<Config>& vectors, const Tile& tile) {
+    send_all_held();
+    tile_ = tile;
+    const Arithmetic<Config> arithmetic(parameters_, vectors, tile);
 #pragma unroll
-  for (int band = 0; band < Rows::slots / band_slots; ++band) {
-    const int top = atom.first_row + band * Atom::band_pitch;
-    if (top >= least(+Config::tile_m, parameters.m - tile.row)) break;
-#pragma unroll
-    for (int piece = 0; piece < Columns::slots / piece_slots; ++piece) {
-      const int left = atom.first_column + piece * Store::columns;
+    for (int index = 0; index < pieces - held; ++index) {
+      if (held == 0 && !is_inside(index)) break;
       // All the loads come before any store, which the compiler would have to keep them behind.
-      typename Arithmetic<Config>::Pair pairs[band_slots][piece_slots / 2];
+      Piece piece;
+      work_out(piece, index, arithmetic);
+      if (is_inside(index)) send(piece, index);
+    }
 #pragma unroll
-      for (int i = 0; i < band_slots * piece_slots; i += 2) {
-        const int row = i / piece_slots, column = i % piece_slots;
-        const int row_slot = band * band_slots + row, column_slot = piece * piece_slots + column;
-        pairs[row][column / 2] =
-            arithmetic.finish(atom.sum(row_slot, column_slot), atom.sum(row_slot, column_slot + 1),
-                              top + Rows::position(row, atom.row_lane),
-                              left + Columns::position(column, atom.column_lane));
-      }
-      store.open();
+    for (int i = 0; i < held; ++i) work_out(held_[i], pieces - held + i, arithmetic);
+    unsent_ = held;
+  }
+
+  DEVICE void send_one_held() {
+    if constexpr (held > 0) {
+      if (unsent_ == 0) return;
+      if (is_inside(pieces - unsent_)) send(held_[0], pieces - unsent_);
+      --unsent_;
+      // Registers cannot be indexed at run time, so the queue moves up.
 #pragma unroll
-      for (int i = 0; i < band_slots * piece_slots; i += 2) {
-        const int row = i / piece_slots, column = i % piece_slots;
-        store.write(Rows::position(row, atom.row_lane), Columns::position(column, atom.column_lane),
-                    pairs[row][column / 2]);
+      for (int i = piece_pairs; i < held * piece_pairs; ++i) {
+        held_[i / piece_pairs - 1][i % piece_pairs] = held_[i / piece_pairs][i % piece_pairs];
       }
-      store.close(tile.out_batch, tile.row + top, tile.column + left, piece);
     }
   }
-}
+
+  DEVICE void finish() {
+    send_all_held();
+    store_.drain();
+  }
+
+ private:
+  DEVICE int top(int index) const {
+    return atom_.first_row + index / band_pieces * Atom::band_pitch;
+  }
+  DEVICE int left(int index) const {
+    return atom_.first_column + index % band_pieces * Store::columns;
+  }
+  DEVICE int row_of(int pair) const {
+    return Rows::position(2 * pair / piece_slots, atom_.row_lane);
+  }
+  DEVICE int column_of(int pair) const {
+    return Columns::position(2 * pair % piece_slots, atom_.column_lane);
+  }
+  DEVICE bool is_inside(int index) const {
+    return top(index) < least(+Config::tile_m, parameters_.m - tile_.row);
+  }
+
+  DEVICE void work_out(Piece& piece, int index, const Arithmetic<Config>& arithmetic) const {
+#pragma unroll
+    for (int pair = 0; pair < piece_pairs; ++pair) {
+      const int row_slot = index / band_pieces * band_slots + 2 * pair / piece_slots;
+      const int column_slot = index % band_pieces * piece_slots + 2 * pair % piece_slots;
+      piece[pair] = isa::bit_cast<isa::Bits<sizeof(Pair)>>(
+          arithmetic.finish(atom_.sum(row_slot, column_slot), atom_.sum(row_slot, column_slot + 1),
+                            top(index) + row_of(pair), left(index) + column_of(pair)));
+    }
+  }
+
+  DEVICE void send(const Piece& piece, int index) {
+    store_.open();
+#pragma unroll
+    for (int pair = 0; pair < piece_pairs; ++pair) {
+      store_.write(row_of(pair), column_of(pair), isa::bit_cast<Pair>(piece[pair]));
+    }
+    store_.close(tile_.out_batch, tile_.row + top(index), tile_.column + left(index),
+                 index % band_pieces);
+  }
+
+  DEVICE void send_all_held() {
+#pragma unroll 1
+    while (held > 0 && unsent_ > 0) send_one_held();
+  }
+
+  const Atom& atom_;
+  const EpilogueParameters& parameters_;
+  Store store_;
+  Tile tile_;
+  Piece held_[held ? held : 1];
+  int unsent_ = 0;
+};
 
 }  // namespace pycutlass

@@ -21,35 +21,38 @@ DEVICE void tma_prefetch(const TensorMap& map, BoxOrigin at) {
 }
 
 // Counts the whole box's bytes on `barrier`, even where it hangs over an edge.
-DEVICE void tma_load(void* target, const TensorMap& map, BoxOrigin at, uint64* barrier) {
+DEVICE void tma_load(void* target, const TensorMap& map, BoxOrigin at, uint64* barrier,
+                     Eviction eviction = Eviction::normal) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(target)),
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(shared_address(target)),
       "l"(&map), "r"(at.along), "r"(at.line), "r"(at.inner_batch), "r"(at.outer_batch),
-      "r"(shared_address(barrier))
+      "r"(shared_address(barrier)), "l"(uint64(eviction))
       : "memory");
 }
 
 // The same, to the same target and barrier in each block whose bit is set in `ranks`.
 DEVICE void tma_load_multicast(void* target, const TensorMap& map, BoxOrigin at, uint64* barrier,
-                               uint16 ranks) {
+                               uint16 ranks, Eviction eviction = Eviction::normal) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(shared_address(target)),
+      ".multicast::cluster.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6], %7, %8;" ::"r"(shared_address(target)),
       "l"(&map), "r"(at.along), "r"(at.line), "r"(at.inner_batch), "r"(at.outer_batch),
-      "r"(shared_address(barrier)), "h"(ranks)
+      "r"(shared_address(barrier)), "h"(ranks), "l"(uint64(eviction))
       : "memory");
 }
 
 // Shows this thread's ordinary shared-memory stores to TMA and wgmma.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-DEVICE void tma_store(const TensorMap& map, BoxOrigin at, const void* source) {
+DEVICE void tma_store(const TensorMap& map, BoxOrigin at, const void* source,
+                      Eviction eviction = Eviction::normal) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::"l"(
-          &map),
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group.L2::cache_hint"
+      " [%0, {%1, %2, %3, %4}], [%5], %6;" ::"l"(&map),
       "r"(at.along), "r"(at.line), "r"(at.inner_batch), "r"(at.outer_batch),
-      "r"(shared_address(source))
+      "r"(shared_address(source)), "l"(uint64(eviction))
       : "memory");
 }
 

@@ -59,6 +59,9 @@ struct alignas(sizeof(T) * count < 16 ? sizeof(T) * count : 16) Packed {
   T at[count];
 };
 
+// Which lines L2 gives up first. The values are those of createpolicy for a whole access.
+enum class Eviction : uint64 { normal = 0x1000000000000000, first = 0x12f0000000000000 };
+
 // Opaque: the driver fills it and the copy engine reads it.
 struct alignas(64) TensorMap {
   uint64 words[16];

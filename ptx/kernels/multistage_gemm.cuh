@@ -43,8 +43,8 @@ struct MultistageGemm {
       memory.vectors.load(epilogue, tile, isa::thread_index(), threads);
       isa::sync_block();
     }
-    StoreFor<Config, Atom> store(epilogue, nullptr, memory.staging[warp]);
-    run_epilogue(atom, store, epilogue, memory.vectors, tile);
+    WarpEpilogue<Config, Atom>(atom, epilogue, nullptr, memory.staging[warp])
+        .run(memory.vectors, tile);
   }
 };
 

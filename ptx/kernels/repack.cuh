@@ -10,9 +10,9 @@ template <class Config>
 struct RepackShape {
   using Parameters = PassParameters;
   using T = typename Config::T;
-  using Chunk = UnalignedChunk<T>;
+  using Source = UnalignedChunk<T>;
   static constexpr int threads = 256, blocks_per_sm = 4;
-  static constexpr int elements = Chunk::elements;
+  static constexpr int elements = Source::elements;
 };
 
 // For a source that runs along its rows. Chunks are numbered through the matrix, `across` to a row.
@@ -27,7 +27,7 @@ struct RepackRows : RepackShape<Config> {
     const Matrix& source = parameters.source;
     parameters.begin();
 
-    typename Shape::Chunk chunks[chunks_per_thread];
+    typename Shape::Source chunks[chunks_per_thread];
     char* targets[chunks_per_thread];
 #pragma unroll
     for (int i = 0; i < chunks_per_thread; ++i) {
@@ -76,7 +76,7 @@ struct RepackColumns : RepackShape<Config> {
     const Matrix& source = parameters.source;
     const int row = isa::thread_index() % 8 * elements;
     const auto column = [](int i) { return (i * Shape::threads + isa::thread_index()) / 8; };
-    typename Shape::Chunk chunks[chunks_per_thread];
+    typename Shape::Source chunks[chunks_per_thread];
 #pragma unroll
     for (int i = 0; i < chunks_per_thread; ++i) {
       const bool inside = left + column(i) < parameters.columns;

@@ -54,7 +54,6 @@ struct WgmmaGemm {
     isa::sync_block();
     if constexpr (cluster_blocks > 1) isa::sync_cluster();
     isa::wait_for_previous_kernel();
-    isa::let_next_kernel_start();
 
     if (warp < 4) {
       if constexpr (Config::warpgroups == 2) isa::shrink_registers<40>();
@@ -88,20 +87,28 @@ struct WgmmaGemm {
     }
   }
 
+  static DEVICE typename Stage::StreamA stream_a(const Parameters& parameters, const Tile& tile) {
+    return typename Stage::StreamA(parameters.a_maps, parameters.a, tile.batch, tile.row,
+                                   parameters.epilogue.m, rank(), Eviction::normal);
+  }
   static DEVICE typename Stage::StreamB stream_b(const Parameters& parameters, const Tile& tile) {
-    return {parameters.b_map, parameters.b, tile.batch, tile.column, rank()};
+    const auto eviction = parameters.b_is_read_once ? Eviction::first : Eviction::normal;
+    return typename Stage::StreamB(parameters.b_maps, parameters.b, tile.batch, tile.column,
+                                   parameters.epilogue.n, rank(), eviction);
   }
 
-  // B is as a rule a weight, far from L2. Asking for it early keeps memory busy while the kernel
-  // before this one ends, and is safe even if that kernel writes it.
+  // Asking for the first blocks early keeps memory busy while the kernel before this one ends, and
+  // is safe even if that kernel writes them. An A of few rows is left out: it is soon in L2.
   static DEVICE void prefetch(const Parameters& parameters) {
-    isa::tma_prefetch_map(parameters.a_map);
-    isa::tma_prefetch_map(parameters.b_map);
     const Tile tile = tile_at(parameters, isa::block_index() / cluster_blocks);
+    const auto a = stream_a(parameters, tile);
     const auto b = stream_b(parameters, tile);
+    a.prefetch_map();
+    b.prefetch_map();
 #pragma unroll 1
     for (int k = 0; k < least(parameters.prefetch_k, tile.k_length); k += Stage::block_k) {
       b.prefetch(tile.k_begin + k);
+      if (!parameters.b_is_read_once) a.prefetch(tile.k_begin + k);
     }
     if constexpr (Config::store_width == StoreWidth::tma) isa::tma_prefetch_map(parameters.out_map);
   }
@@ -120,9 +127,10 @@ struct WgmmaGemm {
   static DEVICE void feed_ring(const Parameters& parameters, Memory& memory) {
     Ring ring(memory.ring, memory.barriers);
     for_each_tile(parameters, [&](const Tile& tile, int, int) {
-      ring.produce({parameters.a_map, parameters.a, tile.batch, tile.row, rank()},
-                   stream_b(parameters, tile), tile);
+      ring.produce(stream_a(parameters, tile), stream_b(parameters, tile), tile);
     });
+    // No sooner, or the next kernel's prefetches would compete with these loads.
+    isa::let_next_kernel_start();
     if constexpr (cluster_blocks > 1) ring.wait_until_drained();
   }
 
@@ -139,22 +147,24 @@ struct WgmmaGemm {
     const int own = warp / team_warps;
     Team& team = memory.team[own];
     Ring ring(memory.ring, memory.barriers);
-    StoreFor<Config, Atom> store(parameters.epilogue, &parameters.out_map,
-                                 memory.staging[warp % storing_warps]);
+    Atom atom(warp % team_warps / 4 * slabs, warp % 4);
+    WarpEpilogue<Config, Atom, Config::spare_registers> epilogue(
+        atom, parameters.epilogue, &parameters.out_map, memory.staging[warp % storing_warps]);
     for_each_tile(parameters, [&](const Tile& tile, int owner, int parity) {
       if (teams > 1 && owner != own) return ring.skip(tile);
       // A barrier knows only its phase's parity, so a team must not look a lap ahead in the ring.
       if constexpr (teams > 1) isa::mbarrier_wait(&team.turn, own == 0 ? parity ^ 1 : parity);
-      Atom atom(warp % team_warps / 4 * slabs, warp % 4);
-      ring.consume(atom, tile, [&] {
-        if (teams > 1 && isa::lane_index() == 0)
-          isa::mbarrier_arrive(&memory.team[teams - 1 - own].turn);
-      });
+      ring.consume(
+          atom, tile, [&] { epilogue.send_one_held(); },
+          [&] {
+            if (teams > 1 && isa::lane_index() == 0)
+              isa::mbarrier_arrive(&memory.team[teams - 1 - own].turn);
+          });
       if constexpr (Vectors::needed) isa::mbarrier_wait(&team.vectors_full, parity);
-      run_epilogue(atom, store, parameters.epilogue, team.vectors, tile);
+      epilogue.run(team.vectors, tile);
       if constexpr (Vectors::needed) isa::mbarrier_arrive(&team.vectors_empty);
     });
-    store.drain();
+    epilogue.finish();
   }
 };
 

@@ -1,5 +1,6 @@
 // One operand's blocks, each 128 bytes of K deep, on their way into the ring by TMA.
 #pragma once
+#include "core/numeric.cuh"
 #include "core/parameters.cuh"
 #include "isa/tma.cuh"
 
@@ -17,25 +18,40 @@ class TmaStream {
  public:
   static constexpr int block_bytes = rows * 128;
 
-  DEVICE TmaStream(const TensorMap& map, const Matrix& matrix, Batch batch, int row, int rank)
-      : map_(map),
-        batch_{matrix.inner_stride ? batch.inner : 0, matrix.outer_stride ? batch.outer : 0},
+  // TMA fills rows past the edge far more slowly than it loads them. They reach only results that
+  // are never stored, so a K-major share stops at the edge, by way of a shorter box.
+  DEVICE TmaStream(const OperandMaps& maps, const Matrix& matrix, Batch batch, int row,
+                   int all_rows, int rank, Eviction eviction)
+      : batch_{matrix.inner_stride ? batch.inner : 0, matrix.outer_stride ? batch.outer : 0},
         row_(row),
-        first_line_(sharers > 1 ? rank * share_lines : 0) {}
+        first_line_(sharers > 1 ? rank * share_lines : 0),
+        inside_(k_major ? clamp(all_rows - row, 0, rows) : rows),
+        map_(k_major && inside_ - first_line_ < share_lines ? maps.edge : maps.whole),
+        eviction_(eviction) {}
+
+  // What lands in each block, from all the sharers.
+  DEVICE int bytes() const { return inside_ * 128; }
 
   DEVICE void fetch(char* block, int k, uint64* barrier) const {
+    if (is_empty()) return;
 #pragma unroll
     for (int box = 0; box < boxes; ++box) {
       char* target = block + (box * 64 + first_line_) * 128;
       if constexpr (sharers > 1) {
-        isa::tma_load_multicast(target, map_, origin(box, k), barrier, (1 << sharers) - 1);
+        isa::tma_load_multicast(target, map_, origin(box, k), barrier, (1 << sharers) - 1,
+                                eviction_);
       } else {
-        isa::tma_load(target, map_, origin(box, k), barrier);
+        isa::tma_load(target, map_, origin(box, k), barrier, eviction_);
       }
     }
   }
 
+  DEVICE void prefetch_map() const {
+    if (!is_empty()) isa::tma_prefetch_map(map_);
+  }
+
   DEVICE void prefetch(int k) const {
+    if (is_empty()) return;
 #pragma unroll
     for (int box = 0; box < boxes; ++box) isa::tma_prefetch(map_, origin(box, k));
   }
@@ -46,9 +62,12 @@ class TmaStream {
             batch_.outer};
   }
 
-  const TensorMap& map_;
+  DEVICE bool is_empty() const { return k_major && inside_ <= first_line_; }
+
   Batch batch_;
-  int row_, first_line_;
+  int row_, first_line_, inside_;
+  const TensorMap& map_;
+  Eviction eviction_;
 };
 
 }  // namespace pycutlass

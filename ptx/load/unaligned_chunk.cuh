@@ -1,7 +1,7 @@
 // Sixteen bytes' worth of elements from a line at any address and with any stride.
 #pragma once
+#include "core/byte_shift.cuh"
 #include "core/parameters.cuh"
-#include "isa/dp4a.cuh"
 #include "isa/memory.cuh"
 
 namespace pycutlass {
@@ -11,7 +11,6 @@ template <class T>
 class UnalignedChunk {
  public:
   static constexpr int elements = 16 / sizeof(T);
-  using Words = Packed<uint32, 4>;
 
   // Starts on the elements at `source`, of which `count` are left in their line. What the chunk
   // holds past those means nothing.
@@ -20,42 +19,28 @@ class UnalignedChunk {
     const char* aligned = source - skew_;
     if (count <= 0) return;
     if (stride == sizeof(T) && aligned >= readable.begin && aligned + 32 <= readable.end) {
-      low_ = isa::load_global<Words>(aligned);
-      if (skew_) high_ = isa::load_global<Words>(aligned + 16);
+      low_ = isa::load_global<Chunk>(aligned);
+      if (skew_) high_ = isa::load_global<Chunk>(aligned + 16);
     } else {
       skew_ = 0;
       low_ = gather(source, stride, count);
     }
   }
 
-  DEVICE Words get() const {
-    uint32 words[8];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) words[i] = low_.at[i], words[i + 4] = high_.at[i];
-#pragma unroll
-    for (int i = 0; i < 6; ++i) words[i] = skew_ & 8 ? words[i + 2] : words[i];
-#pragma unroll
-    for (int i = 0; i < 5; ++i) words[i] = skew_ & 4 ? words[i + 1] : words[i];
-    Words chunk;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      chunk.at[i] = isa::permute_bytes(words[i], words[i + 1], 0x3210 + skew_ % 4 * 0x1111);
-    }
-    return chunk;
-  }
+  DEVICE Chunk get() const { return shift_bytes<sizeof(T)>(low_, high_, skew_); }
 
  private:
-  static DEVICE Words gather(const char* source, int64 stride, int count) {
+  static DEVICE Chunk gather(const char* source, int64 stride, int count) {
     Packed<T, elements> chunk{};
 #pragma unroll
     for (int i = 0; i < elements; ++i, source += stride) {
       if (i < count) chunk.at[i] = isa::load_global<T>(source);
     }
-    return isa::bit_cast<Words>(chunk);
+    return isa::bit_cast<Chunk>(chunk);
   }
 
   uint32 skew_;
-  Words low_{}, high_{};
+  Chunk low_{}, high_{};
 };
 
 }  // namespace pycutlass

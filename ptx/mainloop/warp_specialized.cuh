@@ -50,7 +50,7 @@ class TmaRing {
     for (int k = tile.k_begin; k < tile.k_begin + tile.k_length; k += Config::tile_k) {
       isa::mbarrier_wait(&barriers_.empty[stage_], lap_ ^ 1);
       uint64* full = &barriers_.full[stage_];
-      isa::mbarrier_arrive_expecting(full, Stage::bytes);
+      isa::mbarrier_arrive_expecting(full, Stage::depth * (a.bytes() + b.bytes()));
 #pragma unroll
       for (int i = 0; i < Stage::depth; ++i) {
         char* block = ring_ + stage_ * Stage::bytes + i * Stage::block_bytes;
@@ -70,9 +70,10 @@ class TmaRing {
     }
   }
 
-  // Sums the tile into the atom, and calls `on_last_started` once the tensor cores have all of it.
-  template <class Atom, class Callback>
-  DEVICE void consume(Atom& atom, const Tile& tile, Callback on_last_started) {
+  // Sums the tile into the atom. It calls `meanwhile` when the tensor cores have work in hand, and
+  // `on_last_started` once they have all of it.
+  template <class Atom, class Meanwhile, class Callback>
+  DEVICE void consume(Atom& atom, const Tile& tile, Meanwhile meanwhile, Callback on_last_started) {
     atom.clear();
     int previous = -1;
     int k = 0;
@@ -88,6 +89,7 @@ class TmaRing {
       } else {
         release(stage_);
       }
+      meanwhile();
       advance();
       k += Config::tile_k;
     } while (k < tile.k_length);

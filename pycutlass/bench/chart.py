@@ -27,7 +27,7 @@ def check_chart(path: Path, bars: int) -> None:
     if not 0 < bars <= MOST_BARS:
         raise ArgumentValueError(f"a chart holds 1 to {MOST_BARS} shapes, and there are {bars:,}")
     if not find_spec("matplotlib"):
-        raise DeviceError("--plot needs matplotlib; run: pip install 'pycutlass[plot]'")
+        raise DeviceError("--plot needs matplotlib; run: pip install matplotlib")
 
 
 def draw_chart(reports: Sequence[Report], path: Path) -> None:

@@ -12,6 +12,7 @@ class DeviceInfo:
     l2_bytes: int
     shared_bytes: int  # the most that one block may have
     emulated: bool = False
+    memory_bytes_per_microsecond: float = 3e6  # nominal
 
     @property
     def arch(self) -> str:

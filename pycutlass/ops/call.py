@@ -193,7 +193,13 @@ def check_emulator_limit(problem: Problem) -> None:
         )
 
 
-_cached_call = lru_cache(MOST_CACHED_CALLS)(Call)
+@lru_cache(MOST_CACHED_CALLS)
+def _cached_call(
+    names: tuple[str, ...], descriptions: tuple[Description, ...], options: tuple[Any, ...]
+) -> Call:
+    return Call(names, descriptions, Options(*options))
+
+
 _bound = lru_cache(MOST_CACHED_BINDINGS)(Call.bind)
 
 
@@ -205,12 +211,13 @@ def _bound_with_scratch(
 
 
 def call_for(
-    names: tuple[str, ...], descriptions: tuple[Description, ...], options: Options
+    names: tuple[str, ...], descriptions: tuple[Description, ...], options: tuple[Any, ...]
 ) -> Call:
+    """`options` may be a plain tuple in the order of Options, which is quicker to make."""
     try:
         return _cached_call(names, descriptions, options)
     except TypeError:
-        for name, value in options._asdict().items():
+        for name, value in zip(Options._fields, options, strict=True):
             if type(value).__hash__ is None:
                 raise ArgumentTypeError(f"{name} cannot be a {type(value).__name__}") from None
         raise

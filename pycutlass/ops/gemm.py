@@ -5,8 +5,7 @@ from typing import Any
 from pycutlass.model.errors import ArgumentTypeError
 from pycutlass.model.formulate import Options
 from pycutlass.ops.call import Call, call_for
-from pycutlass.ops.operands import as_array, as_number, describe
-from pycutlass.runtime.devices import requested_device
+from pycutlass.ops.operands import as_array, as_number, describe, device_for
 
 _OPTIONAL_OPERANDS = (
     *("out", "scale_a", "scale_b", "zero_point_a", "zero_point_b"),
@@ -50,9 +49,7 @@ def gemm(
     optional = (out, scale_a, scale_b, zero_point_a, zero_point_b, bias, out_scale, out_zero_point)
     values = _operands(a, b, c, alpha, beta, optional)
     descriptions, words = describe(values)
-    options = Options(
-        activation, out_dtype, allow_tf32, fast_accum, kernel, requested_device(device)
-    )
+    options = (activation, out_dtype, allow_tf32, fast_accum, kernel, device_for(device, words[0]))
     return call_for(tuple(values), descriptions, options).run(values, words, stream)
 
 
@@ -88,7 +85,8 @@ def split_arguments(
 
 def prepare(a: Any, b: Any, c: Any = None, **arguments: Any) -> Call:
     """Internal: what gemm would do with these arguments, before anything is compiled."""
-    values, options = split_arguments(
-        a, b, c, {**arguments, "device": requested_device(arguments.get("device"))}
+    values, options = split_arguments(a, b, c, arguments)
+    descriptions, words = describe(values)
+    return call_for(
+        tuple(values), descriptions, options._replace(device=device_for(options.device, words[0]))
     )
-    return call_for(tuple(values), describe(values)[0], options)

@@ -9,7 +9,7 @@ from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError, Error
 from pycutlass.model.view import Number, Operand
 from pycutlass.runtime.arrays.kind import ArrayDescription, Description
 from pycutlass.runtime.arrays.registry import describer_for, is_number
-from pycutlass.runtime.devices import cuda_driver, resolve_device
+from pycutlass.runtime.devices import cuda_driver, requested_device, resolve_device
 from pycutlass.runtime.driver import Driver
 
 
@@ -50,6 +50,11 @@ def operand_of(name: str, description: Description) -> Operand:
     )
 
 
+def device_for(device: Any, leading_word: Any) -> Any:
+    """PYCUTLASS_DEVICE says where host arrays go. Those that have an address stay there."""
+    return device if type(leading_word) is int else requested_device(device)
+
+
 def driver_for(arrays: Iterable[tuple[str, ArrayDescription]], device: Any) -> Driver:
     homes = {
         name: cuda_driver(place) if isinstance(place, int) else place
@@ -61,7 +66,7 @@ def driver_for(arrays: Iterable[tuple[str, ArrayDescription]], device: Any) -> D
         if home is not driver:
             raise ArgumentValueError(
                 f"{name} is on {home.info.label}, but the call runs on {driver.info.label}; "
-                "put every array on one device, and let `device` and PYCUTLASS_DEVICE agree with it"
+                "put every array on one device, and let `device` agree with it"
             )
     return driver
 

@@ -5,14 +5,13 @@ from typing import Any
 from pycutlass.model.formulate import check_operand, matrix_operand
 from pycutlass.model.types import UINT8
 from pycutlass.model.view import Number
-from pycutlass.ops.operands import describe, driver_for, operand_of
+from pycutlass.ops.operands import describe, device_for, driver_for, operand_of
 from pycutlass.ops.transfer import Transfer
 from pycutlass.planning.passes import repack_steps, row_sum_steps
 from pycutlass.planning.steps import Program
 from pycutlass.runtime.arrays.device_array import Buffer
 from pycutlass.runtime.arrays.kind import DeviceKind
 from pycutlass.runtime.arrays.packed import PackedWeight, packed_layout
-from pycutlass.runtime.devices import requested_device
 from pycutlass.runtime.executable import Executable
 
 
@@ -27,7 +26,7 @@ def pack(b: Any, *, device: Any = None, stream: Any = None) -> PackedWeight:
     view = matrix_operand("b", {"b": operand_of("b", description)})
     check_operand("b", view)
     assert not isinstance(description, Number)
-    driver = driver_for([("b", description)], requested_device(device))
+    driver = driver_for([("b", description)], device_for(device, word))
     rows, sums, size = packed_layout("packed", view.dtype, view.shape)
     steps = repack_steps(view.transposed() if len(view.shape) > 1 else view.with_axis(0), rows)
     steps += row_sum_steps(rows, sums) if sums else []

@@ -1,6 +1,7 @@
 """A plan's shortest path: PyTorch tensors like the last call's, on PyTorch's own stream."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,7 +17,6 @@ from pycutlass.runtime.cuda.launch import CudaLaunch, Queue
 
 _MOST_ADDRESS_SETS = 256
 _address_of = torch.Tensor.data_ptr
-_current_context = cu.cuCtxGetCurrent
 
 
 class TorchReplay:
@@ -40,9 +40,11 @@ class TorchReplay:
         )
         guards = torch._C._dynamo.guards.TensorGuards
         self._matches = guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
-        self._current_stream = torch._C._cuda_getCurrentRawStream
+        self._current_stream = partial(torch._C._cuda_getCurrentRawStream, call.driver.ordinal)
         shape, scratch_shape = call.result.shape, (call.program.scratch_bytes,)
-        self._result = (shape, *allocation_arguments(shape, call.result.dtype))
+        self._new_result = partial(
+            empty_on_gpu, shape, *allocation_arguments(shape, call.result.dtype)
+        )
         self._scratch = (
             (scratch_shape, *allocation_arguments(scratch_shape, UINT8))
             if call.program.scratch_bytes
@@ -52,38 +54,42 @@ class TorchReplay:
 
     def run(self, a: Any, b: Any, out: Any) -> Any:
         """The result, or None if the call needs the general path. `out` is None if it was then."""
-        if self._packed is None:
-            tensors = (a, b) + self._examples  # noqa: RUF005
-        elif type(b) is PackedWeight and b.description == self._packed:
-            tensors = (a, b.storage, *self._examples)
-        else:
-            return None
-        driver = self._driver
-        if not (self._matches(*tensors) if out is None else self._matches(*tensors, out)):
-            return None
-        if int(_current_context()[1] or 0) != driver.context_address:
+        weight = b
+        if self._packed:
+            if type(b) is not PackedWeight or b.description != self._packed:
+                return None
+            weight = b.storage
+        others = self._examples if out is None else (*self._examples, out)
+        if not (self._matches(a, weight, *others) if others else self._matches(a, weight)):
             return None
         try:
-            result = empty_on_gpu(*self._result) if out is None else out
-            scratch = result if self._scratch is None else empty_on_gpu(*self._scratch)
+            result = self._new_result() if out is None else out
+            key: tuple[int, ...] = (
+                self._current_stream(),
+                result.data_ptr(),
+                a.data_ptr(),
+                weight.data_ptr(),
+            )
+            if self._examples:
+                key += tuple(map(_address_of, self._examples))
+            if self._scratch:
+                scratch = empty_on_gpu(*self._scratch)
+                key += (scratch.data_ptr(),)
         except torch.OutOfMemoryError:
             return None
-        key = (
-            self._current_stream(driver.ordinal),
-            result.data_ptr(),
-            scratch.data_ptr(),
-            *map(_address_of, tensors),
-        )
         queues = self._queues.get(key) or self._fix(key, a, b, out)
-        if not queues:
+        # Under another context the first launch is refused; the general path makes ours current.
+        if not queues or queues[0]()[0] is not SUCCESS:
             return None
-        for queue in queues:
-            if (returned := queue())[0] is not SUCCESS:
-                checked(returned)
+        if len(queues) > 1:
+            for queue in queues[1:]:
+                checked(queue())
         return result
 
     def _fix(self, key: tuple[int, ...], a: Any, b: Any, out: Any) -> tuple[Queue, ...]:
-        stream, result, scratch, *_ = key
+        stream, result, scratch = key[0], key[1], key[-1]
+        if int(cu.cuCtxGetCurrent()[1] or 0) != self._driver.context_address:
+            return ()
         descriptions, words = describe(
             {**self._values, "a": a, "b": b} | ({} if out is None else {"out": out})
         )

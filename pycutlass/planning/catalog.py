@@ -9,22 +9,39 @@ from pycutlass.planning.wgmma import WgmmaTiling
 
 MOST_SLICES = 256
 _CLUSTERS = ((1, 1), (2, 1), (1, 2))
+_ALONE = _CLUSTERS[:1]
+
+
+def _wgmma(
+    schedule: str,
+    m: int,
+    widths: tuple[int, ...],
+    clusters: tuple[tuple[int, int], ...],
+    k_bytes: int = 128,
+) -> list[Tiling]:
+    return [
+        WgmmaTiling("wgmma", m, n, k_bytes, schedule, *cluster)
+        for n in widths
+        for cluster in clusters
+    ]
+
 
 TILINGS: tuple[Tiling, ...] = (
-    MultistageTiling("simt", 128, 128, 32, 64, 64),
+    MultistageTiling("simt", 128, 128, 32, 64, 32),
     MultistageTiling("simt", 64, 64, 64, 32, 32),
     MultistageTiling("simt", 32, 64, 128, 32, 16),
     MultistageTiling("mma", 128, 128, 128, 64, 64),
     MultistageTiling("mma", 128, 64, 128, 32, 32),
     MultistageTiling("mma", 64, 64, 128, 32, 32),
     MultistageTiling("mma", 32, 64, 128, 32, 16),
-    *(WgmmaTiling("wgmma", m, n, 256, "solo") for m in (16, 32, 64) for n in (32, 48, 64, 128)),
-    *(
-        WgmmaTiling("wgmma", 128, n, 128, "cooperative", *cluster)
-        for n in (64, 96, 128, 160, 192, 224, 256)
-        for cluster in _CLUSTERS
-    ),
-    *(WgmmaTiling("wgmma", 128, 128, 128, "pingpong", *cluster) for cluster in _CLUSTERS),
+    *_wgmma("solo", 16, (16, 32, 48, 64, 128), _ALONE, k_bytes=256),
+    *_wgmma("solo", 32, (32, 64, 96), _ALONE, k_bytes=256),
+    *_wgmma("solo", 64, (32, 48), _ALONE, k_bytes=256),
+    *_wgmma("solo", 64, (64, 96, 128), _CLUSTERS, k_bytes=256),
+    *_wgmma("pingpong", 64, (128, 256), _ALONE),
+    *_wgmma("pingpong", 128, (128, 160, 192), _CLUSTERS[1:]),
+    *_wgmma("cooperative", 128, (64, 96, 128, 160, 192, 208, 224, 256), _CLUSTERS),
+    *_wgmma("cooperative", 256, (128,), _CLUSTERS[1:]),
 )
 
 # A name spells its kernel out, so it keeps working even if it leaves the list above.

@@ -7,7 +7,7 @@ from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.problem import Problem
 from pycutlass.model.view import ceil_div
 from pycutlass.planning.catalog import MOST_SLICES, TILINGS, parse_choice
-from pycutlass.planning.cost import estimate
+from pycutlass.planning.cost import CostModel
 from pycutlass.planning.tiling import FAMILIES, Choice, Tiling
 
 _LEAST_SLICE_BYTES = 512
@@ -40,26 +40,29 @@ def rank(problem: Problem, device: DeviceInfo, family: str | None = None) -> lis
         for tiling in TILINGS
         if family in (None, tiling.family) and tiling.objection(problem, device) is None
     ]
-    costs = {
-        Choice(tiling, swapped, slices): estimate(oriented, tiling, slices, device)
-        for swapped, oriented in _orientations(problem)
-        for tiling in tilings
-        for slices in _slice_counts(oriented, tiling, device)
-    }
+    swapped = _should_swap(problem)
+    problem = problem.swapped() if swapped else problem
+    if problem.multiply_adds == 0:
+        return [Choice(tiling, swapped) for tiling in tilings]
+    model = CostModel(problem, device)
+    costs: dict[Choice, float] = {}
+    for tiling in tilings:
+        if not tiling.is_cramped(problem):
+            repacking = model.repacking(tiling)
+            for slices in _slice_counts(problem, tiling, device):
+                costs[Choice(tiling, swapped, slices)] = repacking + model.estimate(tiling, slices)
     return sorted(costs, key=costs.__getitem__)
 
 
-def _orientations(problem: Problem) -> list[tuple[bool, Problem]]:
+def _should_swap(problem: Problem) -> bool:
     """Stores are coalesced along rows, so a column-major result is computed transposed."""
     row_stride, column_stride = map(abs, problem.out.strides[-2:])
-    if (problem.n == 1 and problem.m > 1) or 0 < row_stride < column_stride:
-        return [(True, problem.swapped())]
-    return [(False, problem)]
+    return (problem.n == 1 and problem.m > 1) or 0 < row_stride < column_stride
 
 
 def _slice_counts(problem: Problem, tiling: Tiling, device: DeviceInfo) -> set[int]:
     """No split, and the splits that come closest to filling the SMs, or half of them."""
-    if len(problem.batch) > 2:
+    if len(problem.batch) > 2 or tiling.cluster != (1, 1):
         return {1}
     tiles = prod(problem.batch) * ceil_div(problem.m, tiling.m) * ceil_div(problem.n, tiling.n)
     most = min(problem.k * problem.a.dtype.itemsize // _LEAST_SLICE_BYTES, MOST_SLICES)

@@ -49,7 +49,7 @@ class MultistageTiling(Tiling):
                 return "tensor cores round float32, so it needs allow_tf32=True"
             if self.k_bytes < (128 if dtype == FLOAT64 else 64):
                 return f"its tile is too shallow for {dtype.name}"
-        if self._sum_registers(problem) > 128:
+        if self._sum_registers(problem) > (64 if self.promotes(problem) else 128):
             return f"its warp tile is too large for {dtype.name}"
         if 2 * self._stage_bytes > device.shared_bytes:
             return f"{device.name} has too little shared memory for it"

@@ -53,6 +53,10 @@ class Tiling(ABC):
     def kernel(self, problem: Problem, device: DeviceInfo) -> Kernel:
         """For a problem whose operands it can read."""
 
+    def is_cramped(self, problem: Problem) -> bool:
+        """Whether it works here but should not be picked."""
+        return False
+
     def readings(self, problem: Problem) -> tuple[Reading, Reading]:
         a, b = self.reading(problem.a, 0), self.reading(problem.b, 1)
         assert a and b, "the program repacks what cannot be read"
@@ -61,7 +65,9 @@ class Tiling(ABC):
     def store_width(self, out: View) -> str:
         """A StoreWidth of ptx/epilogue/piece_store.cuh."""
         whole_chunks = out.shape[-1] * out.dtype.itemsize % WIDEST_ACCESS == 0
-        return "wide" if whole_chunks and out.row_alignment == WIDEST_ACCESS else "element"
+        if whole_chunks and out.row_alignment == WIDEST_ACCESS:
+            return "wide"
+        return "shifted" if out.row_alignment else "element"
 
     def promotes(self, problem: Problem) -> bool:
         """Whether the tensor cores' short float8 sums are added up outside them."""

@@ -12,6 +12,7 @@ from pycutlass.planning.tiling import Reading, Tiling, most_vector_bytes
 # Each schedule's multiplying warpgroups, and the teams that they form.
 SCHEDULES = {"solo": (1, 1), "cooperative": (2, 1), "pingpong": (2, 2)}
 BLOCK_K_BYTES = 128
+SHORT_K_BYTES = 8192
 _STAGING_BYTES = 4096
 _LARGEST_TMA_STRIDE = 2**40 - 1
 
@@ -73,6 +74,20 @@ class WgmmaTiling(Tiling):
     def sum_registers(self, problem: Problem) -> int:
         return (self._slabs + self.promotes(problem)) * self.n // 2
 
+    def spare_registers(self, problem: Problem) -> int:
+        """Those in which results may wait. Only a cooperative tile's stores need hiding so."""
+        is_light = (
+            problem.math != FLOAT64 and "c" not in problem.terms and not problem.has_zero_points
+        )
+        if (
+            self.schedule != "cooperative"
+            or self.promotes(problem)
+            or not is_light
+            or self.store_width(problem.out) != "tma"
+        ):
+            return 0
+        return max(min(176 - self.sum_registers(problem), 32), 0)
+
     def reading(self, operand: View, side: int) -> Reading | None:
         if tma_can_address(operand):
             return Reading(k_major=True)
@@ -86,10 +101,24 @@ class WgmmaTiling(Tiling):
         return "tma" if width == "wide" and tma_can_address(out) else width
 
     def blocks_per_sm(self, problem: Problem) -> int:
-        return 1
+        """Short work leaves half of the SM free, so that the next kernel can start loading."""
+        is_short = problem.k * problem.a.dtype.itemsize <= SHORT_K_BYTES
+        is_small = (self.m + self.n) * self.k_bytes <= 32 * 1024 and self.sum_registers(
+            problem
+        ) <= 56
+        return 2 if self.m <= 32 and is_short and is_small else 1
+
+    def is_cramped(self, problem: Problem) -> bool:
+        """Whether its epilogue would spill registers."""
+        is_plain = (
+            not problem.terms and not problem.activation and self.store_width(problem.out) == "tma"
+        )
+        return self.schedule == "pingpong" and self.sum_registers(problem) > 160 and not is_plain
 
     def kernel(self, problem: Problem, device: DeviceInfo) -> Kernel:
         warpgroups, teams = SCHEDULES[self.schedule]
+        # Each block costs 1 KiB more than it asks for.
+        shared_bytes = (device.shared_bytes + 1024) // self.blocks_per_sm(problem) - 1024
         constants = {
             **self.common_constants(problem),
             "warpgroups": warpgroups,
@@ -97,8 +126,9 @@ class WgmmaTiling(Tiling):
             "cluster_m": self.cluster_m,
             "cluster_n": self.cluster_n,
             "promote": self.promotes(problem),
+            "spare_registers": self.spare_registers(problem),
             "staging_bytes": _STAGING_BYTES,
-            "shared_bytes": device.shared_bytes,
+            "shared_bytes": shared_bytes,
         }
         return Kernel(
             self.name,
@@ -106,6 +136,6 @@ class WgmmaTiling(Tiling):
             "WgmmaGemm",
             tuple(constants.items()),
             128 * (1 + warpgroups),
-            device.shared_bytes,
+            shared_bytes,
             self.cluster_m * self.cluster_n,
         )

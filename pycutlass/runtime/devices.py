@@ -59,7 +59,7 @@ def _cuda_driver(ordinal: int) -> Driver:
     except ImportError as error:
         raise DeviceError(
             f"there is a GPU, but a package that drives it is missing ({error}); "
-            "run: pip install 'pycutlass[gpu]'"
+            "in pycutlass's clone, run: pip install '.[gpu]'"
         ) from error
     return CudaDriver(ordinal)
 

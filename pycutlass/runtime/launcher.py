@@ -2,13 +2,14 @@
 
 import ctypes
 from functools import lru_cache
-from math import prod, sqrt
+from math import prod
 
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.kernel import Kernel
 from pycutlass.model.problem import Problem
-from pycutlass.model.view import View, ceil_div
+from pycutlass.model.view import View
 from pycutlass.planning.steps import FinishStep, PassStep, ProductStep, Step
+from pycutlass.planning.strips import cut_strips
 from pycutlass.planning.wgmma import BLOCK_K_BYTES, WgmmaTiling
 from pycutlass.runtime import parameters
 from pycutlass.runtime.driver import Driver, TensorMapShape
@@ -17,7 +18,7 @@ from pycutlass.runtime.parameters import Divisor, Raster
 from pycutlass.runtime.source import KernelSource, instantiate
 
 MOST_WORK_ITEMS = 2**31 - 1
-_PREFETCH_BYTES = 64 * 1024  # for each block
+_PREFETCH_BYTES = 48 * 1024  # for each block
 
 
 def layout_of(step: Step) -> type[ctypes.Structure]:
@@ -78,7 +79,7 @@ class Launcher:
         if step.partial_sums:
             self._block.set_matrix(fields.partial_sums, step.partial_sums)
         fields.slices = step.slices
-        fields.raster = self._swizzle(step.problem, step.tile, together=1)
+        fields.raster = self._swizzle(step.problem, step.tile)
         self._block.set_epilogue(step.problem)
         return int(fields.raster.work_items)
 
@@ -86,8 +87,9 @@ class Launcher:
         fields, problem, tiling = self._block.fields, step.problem, step.tiling
         cluster_blocks = prod(tiling.cluster)
         together = self._driver.info.sm_count * tiling.blocks_per_sm(problem) // cluster_blocks
-        tile = (tiling.m * tiling.cluster[0], tiling.n * tiling.cluster[1])
-        fields.raster = self._swizzle(problem, tile, together, step.slices)
+        fields.raster = self._swizzle(
+            problem, (tiling.m, tiling.n), tiling.cluster, together, step.slices
+        )
         fields.raster.slice_k, fields.raster.k = min(step.slice_k, problem.k), problem.k
         work_items: int = fields.raster.work_items
         self._block.set_matrix(fields.a, problem.a)
@@ -96,46 +98,49 @@ class Launcher:
         if not isinstance(tiling, WgmmaTiling):
             return work_items
         self._set_tensor_maps(problem, tiling)
-        if problem.m <= tile[0]:
-            fields.prefetch_k = _PREFETCH_BYTES // (tiling.n * problem.b.dtype.itemsize)
+        self._set_cache_policy(problem, tiling)
         return min(work_items, together) * cluster_blocks
+
+    def _set_cache_policy(self, problem: Problem, tiling: WgmmaTiling) -> None:
+        fields, out = self._block.fields, problem.out
+        fields.epilogue.out_overflows_l2 = (
+            out.size * out.dtype.itemsize > self._driver.info.l2_bytes
+        )
+        fields.b_is_read_once = problem.m <= tiling.m * tiling.cluster_m
+        lines = tiling.n if fields.b_is_read_once else tiling.m + tiling.n
+        fields.prefetch_k = _PREFETCH_BYTES // (lines * problem.b.dtype.itemsize)
 
     def _set_tensor_maps(self, problem: Problem, tiling: WgmmaTiling) -> None:
         """The boxes are those of ptx/load/tma_stream.cuh and ptx/epilogue/piece_store.cuh."""
         fields = self._block.fields
+        tf32 = tiling.rounds_to_tf32(problem)
         a, b = tiling.readings(problem)
-        for field, operand, reading, rows, sharers in (
-            (fields.a_map, problem.a, a, tiling.m, tiling.cluster_n),
-            (fields.b_map, problem.b, b, tiling.n, tiling.cluster_m),
+        for (whole, edge), operand, reading, rows, sharers in (
+            (fields.a_maps, problem.a, a, tiling.m, tiling.cluster_n),
+            (fields.b_maps, problem.b, b, tiling.n, tiling.cluster_m),
         ):
             view, lines = (operand, rows) if reading.k_major else (operand.transposed(), 64)
-            shape = _map_shape(
-                view, BLOCK_K_BYTES, lines // sharers, tiling.rounds_to_tf32(problem)
-            )
-            self._block.set_map(field, view, shape)
+            share = lines // sharers
+            self._block.set_map(whole, view, _map_shape(view, BLOCK_K_BYTES, share, tf32))
+            if reading.k_major and (left_over := view.shape[-2] % share):
+                self._block.set_map(edge, view, _map_shape(view, BLOCK_K_BYTES, left_over, tf32))
         if tiling.store_width(problem.out) == "tma":
             row_bytes = tiling.n * problem.out.dtype.itemsize
             shape = _map_shape(problem.out, min(128, row_bytes & -row_bytes), 16)
             self._block.set_map(fields.out_map, problem.out, shape)
 
     def _swizzle(
-        self, problem: Problem, tile: tuple[int, int], together: int, slices: int = 1
+        self,
+        problem: Problem,
+        block: tuple[int, int],
+        cluster: tuple[int, int] = (1, 1),
+        together: int = 1,
+        slices: int = 1,
     ) -> Raster:
-        """Cut the tiles into strips, each as wide as keeps its share of one operand in L2.
-
-        The other operand streams past once for each strip. A strip is never so narrow that the
-        `together` tiles which run at once are far from a square.
-        """
-        counts = (ceil_div(problem.m, tile[0]), ceil_div(problem.n, tile[1]))
-        k_bytes = max(problem.k * problem.a.dtype.itemsize // slices, 1)
-
-        def strips_across(side: int) -> int:
-            square = round(sqrt(together * tile[1 - side] / tile[side]))
-            cached = self._driver.info.l2_bytes // 4 // (tile[side] * k_bytes)
-            return ceil_div(counts[side], max(square, cached, 1))
-
-        side = int(strips_across(1) * problem.m < strips_across(0) * problem.n)
-        width, length = ceil_div(counts[side], strips_across(side)), counts[1 - side]
+        k_bytes = problem.k * problem.a.dtype.itemsize // slices
+        extents, l2_bytes = (problem.m, problem.n), self._driver.info.l2_bytes
+        strips = cut_strips(extents, k_bytes, block, cluster, together, l2_bytes)
+        counts, side, width, length = *strips, strips.length
         return Raster(
             work_items=_within_limit(prod(counts) * prod(problem.batch) * slices),
             tiles=Divisor.of(prod(counts)),

@@ -81,6 +81,7 @@ class EpilogueParameters(Structure):
         ("m", c_int32),
         ("n", c_int32),
         ("k", c_int32),
+        ("out_overflows_l2", c_int32),
     )
 
 
@@ -94,13 +95,14 @@ class TensorMap(Structure):
 
 class _UnpaddedWarpSpecialized(Structure):
     _fields_ = (
-        ("a_map", TensorMap),
-        ("b_map", TensorMap),
+        ("a_maps", TensorMap * 2),
+        ("b_maps", TensorMap * 2),
         ("out_map", TensorMap),
         ("a", Matrix),
         ("b", Matrix),
         ("raster", Raster),
         ("prefetch_k", c_int32),
+        ("b_is_read_once", c_int32),
         ("epilogue", EpilogueParameters),
     )
 

@@ -51,7 +51,7 @@ BUGS = {
     "unmasked tail of M": Bug(
         MMA,
         STORE,
-        r"least\(rows, parameters_\.m - first_row\)",
+        r"least\(rows, parameters_\.m - row\)",
         "rows",
         "store_global .* outside every allocation",
     ),

@@ -68,7 +68,8 @@ uint32 round_to_even_tf32(uint32 bits) {
 void finish_store(const TmaStore& store) {
   for_each_piece(tensor_of(store.map), store.at, store.source, "tma_store",
                  [&](char* global, int offset, int bytes) {
-                   if (bytes < 16) fault("tma_store would write past a line that ends inside 16 bytes");
+                   if (bytes < 16)
+                     fault("tma_store would write past a line that ends inside 16 bytes");
                    if (memcmp(store.source + offset, &store.at_issue[offset], bytes)) {
                      fault("shared byte %td changed between a tma_store and its wait",
                            store.source + offset - self->block->shared);

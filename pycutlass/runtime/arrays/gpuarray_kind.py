@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pycuda.driver
 from cuda.core.utils import StridedMemoryView
 from pycuda.gpuarray import GPUArray
@@ -13,6 +14,7 @@ from pycutlass.runtime.arrays.kind import Description, DeviceKind, dlpack_stream
 from pycutlass.runtime.cuda.api import checked, cu
 from pycutlass.runtime.cuda.driver import CudaDriver
 from pycutlass.runtime.cuda.modules import pushed
+from pycutlass.runtime.cuda.streams import make_wait
 from pycutlass.runtime.devices import cuda_driver
 from pycutlass.runtime.driver import Driver
 
@@ -63,22 +65,45 @@ class GpuArrayKind(DeviceKind):
         return array, int(array.gpudata or 0)
 
 
-class InterfaceKind(GpuArrayKind):
+class DlpackKind(GpuArrayKind):
     """There is no standard way to make such an array, so results are GPUArrays."""
 
     def describe(self, value: Any) -> tuple[Description, int]:
-        view = StridedMemoryView.from_any_interface(value, _UNORDERED)
+        view = StridedMemoryView.from_dlpack(value, _UNORDERED)
         dtype, shape = view.dtype, view.shape
         assert dtype is not None
         strides = tuple(step * dtype.itemsize for step in view.strides or dense_strides(shape, 1))
         return (self, dtype, shape, strides, _ordinal_of(view.ptr), view.ptr & 15), view.ptr
 
     def make_ready(self, value: Any, stream: int) -> None:
-        StridedMemoryView.from_any_interface(value, dlpack_stream(stream))
+        StridedMemoryView.from_dlpack(value, dlpack_stream(stream))
 
     def is_writable(self, value: Any) -> bool:
-        return not StridedMemoryView.from_any_interface(value, _UNORDERED).readonly
+        return not StridedMemoryView.from_dlpack(value, _UNORDERED).readonly
+
+
+class ArrayInterfaceKind(GpuArrayKind):
+    """cuda.core reads version 3 alone, but PyTorch and others still write version 2."""
+
+    def describe(self, value: Any) -> tuple[Description, int]:
+        fields = value.__cuda_array_interface__
+        if fields.get("mask") is not None:
+            raise TypeError("its mask would be ignored")
+        dtype, shape = np.dtype(fields["typestr"]), tuple(fields["shape"])
+        if not dtype.isnative:
+            raise TypeError("a GPU cannot read its byte order")
+        strides = tuple(fields.get("strides") or dense_strides(shape, dtype.itemsize))
+        address = fields["data"][0]
+        return (self, dtype, shape, strides, _ordinal_of(address), address & 15), address
+
+    def make_ready(self, value: Any, stream: int) -> None:
+        if (producer := value.__cuda_array_interface__.get("stream")) is not None:
+            make_wait(stream, producer)
+
+    def is_writable(self, value: Any) -> bool:
+        return not value.__cuda_array_interface__["data"][1]
 
 
 GPUARRAY = GpuArrayKind()
-INTERFACE = InterfaceKind()
+DLPACK = DlpackKind()
+ARRAY_INTERFACE = ArrayInterfaceKind()

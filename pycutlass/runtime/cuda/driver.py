@@ -16,7 +16,7 @@ from pycutlass.model.errors import DeviceError, DeviceMemoryError
 from pycutlass.runtime.cuda import modules
 from pycutlass.runtime.cuda.api import SUCCESS, checked, cu
 from pycutlass.runtime.cuda.launch import CudaLaunch
-from pycutlass.runtime.cuda.streams import Keeper, is_capturing
+from pycutlass.runtime.cuda.streams import Keeper, despite_capture, is_capturing
 from pycutlass.runtime.driver import TENSOR_MAP_BYTES, Launch, TensorMapShape
 from pycutlass.runtime.source import KernelSource
 
@@ -38,6 +38,13 @@ class CudaDriver:
             sm_count=self._attribute("MULTIPROCESSOR_COUNT"),
             l2_bytes=self._attribute("L2_CACHE_SIZE"),
             shared_bytes=self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+            # Two transfers a cycle, of a clock in kHz and a bus in bits.
+            memory_bytes_per_microsecond=max(
+                self._attribute("MEMORY_CLOCK_RATE")
+                * self._attribute("GLOBAL_MEMORY_BUS_WIDTH")
+                / 4000,
+                1e5,
+            ),
         )
         if self.info.capability < OLDEST_CAPABILITY:
             raise DeviceError(
@@ -51,7 +58,7 @@ class CudaDriver:
         self._functions: dict[KernelSource, Any] = {}
         self._loading = threading.Lock()
         self._keeper = Keeper()
-        with self.activated():
+        with self.activated(), despite_capture():
             self._pool = self._create_pool()
         os.register_at_fork(after_in_child=self._forget_context)
 
@@ -162,6 +169,6 @@ def _tensor_map_arguments(shape: TensorMapShape) -> tuple[Any, tuple[Any, ...]]:
         [cu.cuuint32_t(1)] * 4,
         cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
-        cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+        cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )

@@ -13,6 +13,7 @@ import pycuda.driver
 from pycutlass.model.errors import CompileError, DeviceError
 from pycutlass.runtime.cuda import nvcc
 from pycutlass.runtime.cuda.api import checked, cu
+from pycutlass.runtime.cuda.streams import despite_capture
 from pycutlass.runtime.disk_cache import cached
 from pycutlass.runtime.source import KernelSource
 
@@ -66,7 +67,7 @@ def compiled(source: KernelSource, arch: str) -> tuple[str, bytes]:
 def load_function(source: KernelSource, arch: str, context: Any) -> Any:
     """The kernel's CUfunction. Its module is never unloaded, as a graph may refer to it."""
     name, cubin = compiled(source, arch)
-    with tempfile.TemporaryDirectory() as folder, pushed(context):
+    with tempfile.TemporaryDirectory() as folder, pushed(context), despite_capture():
         (Path(folder) / name).write_bytes(cubin)
         try:
             module = pycuda.compiler.SourceModule(**_arguments(source, arch), cache_dir=folder)

@@ -2,6 +2,8 @@
 
 import threading
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pycutlass.runtime.cuda.api import checked, cu
@@ -13,6 +15,17 @@ MOST_PENDING_CALLS = 32
 def is_capturing(stream: int) -> bool:
     idle = cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
     return bool(checked(cu.cuStreamIsCapturing(stream)) != idle)
+
+
+@contextmanager
+def despite_capture() -> Iterator[None]:
+    """Allow set-up calls that CUDA would refuse while a graph is being captured."""
+    relaxed = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    previous = checked(cu.cuThreadExchangeStreamCaptureMode(relaxed))
+    try:
+        yield
+    finally:
+        checked(cu.cuThreadExchangeStreamCaptureMode(previous))
 
 
 def _recorded_event(stream: int) -> Any:

@@ -5,19 +5,24 @@
 namespace pycutlass::isa {
 
 using machine::BoxOrigin;
-using machine::tma_store;
 using machine::tma_store_commit;
 
 DEVICE void tma_prefetch_map(const TensorMap&) {}
 DEVICE void tma_prefetch(const TensorMap& map, BoxOrigin) { machine::tma_check_map(map); }
 
-DEVICE void tma_load(void* target, const TensorMap& map, BoxOrigin at, uint64* barrier) {
+DEVICE void tma_load(void* target, const TensorMap& map, BoxOrigin at, uint64* barrier,
+                     Eviction = Eviction::normal) {
   machine::tma_load(target, map, at, barrier, 1u << cluster_rank());
 }
 
 DEVICE void tma_load_multicast(void* target, const TensorMap& map, BoxOrigin at, uint64* barrier,
-                               uint16 ranks) {
+                               uint16 ranks, Eviction = Eviction::normal) {
   machine::tma_load(target, map, at, barrier, ranks);
+}
+
+DEVICE void tma_store(const TensorMap& map, BoxOrigin at, const void* source,
+                      Eviction = Eviction::normal) {
+  machine::tma_store(map, at, source);
 }
 
 // There is one view of memory here, so no fence has anything to do.
