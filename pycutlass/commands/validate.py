@@ -1,6 +1,7 @@
 """`pycutlass validate`."""
 
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -14,7 +15,7 @@ from pycutlass.commands import validate_values as values
 from pycutlass.commands.bench import FILE
 from pycutlass.commands.bench_progress import check_writable
 from pycutlass.commands.exit_codes import CANNOT_RUN, CHECK_FAILED, HUNG_OR_LOST, INTERRUPTED
-from pycutlass.commands.validate_display import live_progress, summary
+from pycutlass.commands.validate_display import live_progress, show, summary
 from pycutlass.model.errors import DeviceError
 from pycutlass.runtime.atomic import write_atomically
 from pycutlass.runtime.devices import gpu_count
@@ -94,7 +95,7 @@ def validate(
                 with write_atomically(target) as file:
                     file.write(content)
     finally:
-        click.echo(summary(report))
+        show(summary(report), sys.stdout)
     context.exit(exit_code)
 
 

@@ -1,8 +1,11 @@
 """What `pycutlass validate` shows: progress on standard error, and the summary."""
 
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic
+from typing import TextIO
 
 import click
 from rich import progress as bars
@@ -17,6 +20,15 @@ from pycutlass.validation.supervisor import Observer
 _SECONDS_BETWEEN_LINES = 30
 _MOST_FAULTS_SHOWN = 10  # for each card
 _RATE_HEADINGS = ["  burn-in", "products", "T op/s", "unchecked", "share", "reference"]
+
+
+def show(text: str, stream: TextIO) -> None:
+    """A reader that has gone, such as `head`, must not change the exit code."""
+    try:
+        click.echo(text, stream)
+    except BrokenPipeError:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 @contextmanager
@@ -50,7 +62,7 @@ def live_progress(report: Report) -> Iterator[Observer]:
         is_news = stage != last_stage or now - last_time > _SECONDS_BETWEEN_LINES
         if is_news and not console.is_terminal:
             logged[card.device] = stage, now
-            click.echo(f"[{now:.1f} s] {card.device} {line}", err=True)
+            show(f"[{now:.1f} s] {card.device} {line}", sys.stderr)
 
     with display:
         yield observe

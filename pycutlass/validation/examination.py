@@ -31,8 +31,11 @@ _SHORTEST_REPLAY_SECONDS = 2.0
 
 
 def check_names() -> list[str]:
-    stages = {PROBE: all_probes(), CONFORMANCE: all_cases(), BURN_IN: BURN_PATHS}
-    return [f"{stage}/{check.name}" for stage, checks in stages.items() for check in checks]
+    return [
+        *(f"{PROBE}/{probe.name}" for probe in all_probes()),
+        *(f"{CONFORMANCE}/{case.name}" for case in all_cases()),
+        *(f"{BURN_IN}/{path.name}" for path in BURN_PATHS),
+    ]
 
 
 def probe_every_sm(driver: Driver, probe: Probe) -> CheckResult:

@@ -14,9 +14,9 @@ from pycutlass.model.errors import DeviceError, Error
 from pycutlass.runtime.devices import cuda_driver
 from pycutlass.validation.card import free_bytes, identify
 from pycutlass.validation.examination import Examination
-from pycutlass.validation.findings import CheckResult, Ending, Message, Outcome
+from pycutlass.validation.findings import CheckResult, Ending, Message, Outcome, Progress
 from pycutlass.validation.health import HealthMonitor
-from pycutlass.validation.settings import Job
+from pycutlass.validation.settings import BURN_IN, Job
 
 _SECONDS_BETWEEN_SAMPLES = 0.5
 
@@ -47,6 +47,13 @@ def examine(job: Job, send: Send) -> None:
             sample()
 
 
+def _shows_work(message: Message) -> bool:
+    """Until a kernel has run, an error is more likely the installation's than the card's."""
+    if isinstance(message, Progress):
+        return message.activity.startswith(BURN_IN) and message.done > 0
+    return isinstance(message, CheckResult)
+
+
 def serve(work: Callable[[Job, Send], None]) -> None:
     """Do the supervisor's job, and tell it how that ended."""
     connection, sending = Connection(int(sys.argv[1])), threading.Lock()
@@ -54,7 +61,7 @@ def serve(work: Callable[[Job, Send], None]) -> None:
     job, has_worked = connection.recv(), threading.Event()
 
     def send(message: Message) -> None:
-        if isinstance(message, CheckResult):
+        if _shows_work(message):
             has_worked.set()
         with sending, suppress(OSError):
             connection.send(message)
