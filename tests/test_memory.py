@@ -1,7 +1,6 @@
 """Calls leak nothing, on the device or on the host."""
 
 import gc
-import gc
 import sys
 
 import numpy as np

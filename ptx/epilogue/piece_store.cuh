@@ -9,8 +9,8 @@
 namespace pycutlass {
 
 // `tma` and `wide` need rows that are aligned, whole chunks of 16 bytes; `shifted` takes any
-// contiguous rows, and `element` any strides.
-enum class StoreWidth { element, shifted, wide, tma };
+// contiguous rows, and `element` any strides. `tma_columns` is `tma` for a column-major result.
+enum class StoreWidth { element, shifted, wide, tma, tma_columns };
 
 // A piece is `rows` lines of up to 128 bytes. Each warp has `staging_bytes` of its own, so no
 // block-wide barrier is needed, and TMA can drain one piece while the next is written.
@@ -19,6 +19,8 @@ class PieceStore {
   static constexpr int warp_bytes = warp_columns * sizeof(Out);
   static constexpr int line_bytes = least(128, warp_bytes & -warp_bytes);
   static constexpr int buffers = least(staging_bytes / (rows * line_bytes), 8);
+  static constexpr bool by_columns = width == StoreWidth::tma_columns;
+  static constexpr bool by_tma = width == StoreWidth::tma || by_columns;
   static_assert(buffers >= (width == StoreWidth::shifted ? 2 : 1) && line_bytes >= 16);
 
  public:
@@ -30,24 +32,34 @@ class PieceStore {
   // Waits until the next buffer is free.
   DEVICE void open() {
     buffer_ = (buffer_ + 1) % buffers;
-    if constexpr (width == StoreWidth::tma) {
+    if constexpr (by_tma) {
       if (isa::lane_index() == 0) isa::tma_store_wait<buffers - 1>();
     }
     isa::sync_warp();
   }
 
   DEVICE void write(int row, int column, Packed<Out, 2> pair) const {
-    isa::store_shared(address(buffer_, row, column * sizeof(Out)), pair);
+    if constexpr (by_columns) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const int offset = swizzled<rows * sizeof(Out)>(column + i, row * sizeof(Out));
+        isa::store_shared(address(buffer_, 0, 0) + offset, pair.at[i]);
+      }
+    } else {
+      isa::store_shared(address(buffer_, row, column * sizeof(Out)), pair);
+    }
   }
 
   // Sends the piece to (row, column) of the result. It is number `piece` along the warp's rows.
   DEVICE void close(Batch batch, int row, int column, int piece) const {
-    if constexpr (width == StoreWidth::tma) {
+    if constexpr (by_tma) {
       isa::fence_async_proxy();
       isa::sync_warp();
       if (isa::lane_index() == 0) {
-        isa::tma_store(*map_, {column, row, batch.inner, batch.outer}, address(buffer_, 0, 0),
-                       parameters_.out_overflows_l2 ? Eviction::first : Eviction::normal);
+        isa::tma_store(
+            *map_, {by_columns ? row : column, by_columns ? column : row, batch.inner, batch.outer},
+            address(buffer_, 0, 0),
+            parameters_.out_overflows_l2 ? Eviction::first : Eviction::normal);
         isa::tma_store_commit();
       }
     } else {
@@ -62,7 +74,7 @@ class PieceStore {
 
   // Shared memory must outlive the stores that read it.
   DEVICE void drain() const {
-    if constexpr (width == StoreWidth::tma) {
+    if constexpr (by_tma) {
       if (isa::lane_index() == 0) isa::tma_store_wait<0>();
     }
   }

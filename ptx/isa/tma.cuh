@@ -15,9 +15,11 @@ DEVICE void tma_prefetch_map(const TensorMap& map) {
 }
 
 // Only a hint: it brings the box into L2, which stays coherent with later writes.
-DEVICE void tma_prefetch(const TensorMap& map, BoxOrigin at) {
-  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
-               "r"(at.along), "r"(at.line), "r"(at.inner_batch), "r"(at.outer_batch));
+DEVICE void tma_prefetch(const TensorMap& map, BoxOrigin at, Eviction eviction = Eviction::normal) {
+  asm volatile(
+      "cp.async.bulk.prefetch.tensor.4d.L2.global.L2::cache_hint [%0, {%1, %2, %3, %4}], %5;" ::"l"(
+          &map),
+      "r"(at.along), "r"(at.line), "r"(at.inner_batch), "r"(at.outer_batch), "l"(uint64(eviction)));
 }
 
 // Counts the whole box's bytes on `barrier`, even where it hangs over an edge.

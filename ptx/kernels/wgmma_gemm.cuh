@@ -110,7 +110,7 @@ struct WgmmaGemm {
       b.prefetch(tile.k_begin + k);
       if (!parameters.b_is_read_once) a.prefetch(tile.k_begin + k);
     }
-    if constexpr (Config::store_width == StoreWidth::tma) isa::tma_prefetch_map(parameters.out_map);
+    if constexpr (Config::store_width >= StoreWidth::tma) isa::tma_prefetch_map(parameters.out_map);
   }
 
   static DEVICE void init_barriers(Memory& memory) {

@@ -53,7 +53,7 @@ class TmaStream {
   DEVICE void prefetch(int k) const {
     if (is_empty()) return;
 #pragma unroll
-    for (int box = 0; box < boxes; ++box) isa::tma_prefetch(map_, origin(box, k));
+    for (int box = 0; box < boxes; ++box) isa::tma_prefetch(map_, origin(box, k), eviction_);
   }
 
  private:

@@ -34,14 +34,15 @@ TILINGS: tuple[Tiling, ...] = (
     MultistageTiling("mma", 128, 64, 128, 32, 32),
     MultistageTiling("mma", 64, 64, 128, 32, 32),
     MultistageTiling("mma", 32, 64, 128, 32, 16),
-    *_wgmma("solo", 16, (16, 32, 48, 64, 128), _ALONE, k_bytes=256),
-    *_wgmma("solo", 32, (32, 64, 96), _ALONE, k_bytes=256),
+    *_wgmma("solo", 16, (32, 48, 64, 128), _ALONE, k_bytes=256),
+    *_wgmma("solo", 32, (32, 48, 64, 96), _ALONE, k_bytes=256),
     *_wgmma("solo", 64, (32, 48), _ALONE, k_bytes=256),
     *_wgmma("solo", 64, (64, 96, 128), _CLUSTERS, k_bytes=256),
     *_wgmma("pingpong", 64, (128, 256), _ALONE),
     *_wgmma("pingpong", 128, (128, 160, 192), _CLUSTERS[1:]),
-    *_wgmma("cooperative", 128, (64, 96, 128, 160, 192, 208, 224, 256), _CLUSTERS),
-    *_wgmma("cooperative", 256, (128,), _CLUSTERS[1:]),
+    *_wgmma("cooperative", 128, (64, 96, 128, 160, 192, 224, 256), _CLUSTERS),
+    *_wgmma("cooperative", 128, (144, 176, 208, 240), _CLUSTERS[1:]),
+    *_wgmma("cooperative", 256, (96, 112, 128, 160), _CLUSTERS[1:]),
 )
 
 # A name spells its kernel out, so it keeps working even if it leaves the list above.

@@ -11,6 +11,7 @@ from pycutlass.planning.cost import CostModel
 from pycutlass.planning.tiling import FAMILIES, Choice, Tiling
 
 _LEAST_SLICE_BYTES = 512
+_TALL_TILE = 128
 
 
 def choose(problem: Problem, device: DeviceInfo, kernel: str | None) -> Choice:
@@ -44,14 +45,32 @@ def rank(problem: Problem, device: DeviceInfo, family: str | None = None) -> lis
     problem = problem.swapped() if swapped else problem
     if problem.multiply_adds == 0:
         return [Choice(tiling, swapped) for tiling in tilings]
+    costs = _costs(problem, tilings, device, swapped)
+    # A tile's width comes in finer steps than its height, so an awkward M may fit better there.
+    if problem.m > _TALL_TILE and problem.m % (2 * _TALL_TILE):
+        turned = problem.swapped()
+        able = [
+            t for t in tilings if t.m >= _TALL_TILE and t.store_width(turned.out) == "tma_columns"
+        ]
+        costs |= _costs(turned, able, device, not swapped, may_split=False)
+    return sorted(costs, key=costs.__getitem__)
+
+
+def _costs(
+    problem: Problem,
+    tilings: list[Tiling],
+    device: DeviceInfo,
+    swapped: bool,
+    may_split: bool = True,
+) -> dict[Choice, float]:
     model = CostModel(problem, device)
-    costs: dict[Choice, float] = {}
+    costs = {}
     for tiling in tilings:
         if not tiling.is_cramped(problem):
             repacking = model.repacking(tiling)
-            for slices in _slice_counts(problem, tiling, device):
+            for slices in _slice_counts(problem, tiling, device) if may_split else [1]:
                 costs[Choice(tiling, swapped, slices)] = repacking + model.estimate(tiling, slices)
-    return sorted(costs, key=costs.__getitem__)
+    return costs
 
 
 def _should_swap(problem: Problem) -> bool:

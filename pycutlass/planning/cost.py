@@ -23,34 +23,35 @@ _BLOCKS_PER_GROUP = 16  # the SMs of one GPC, whose requests for the same line a
 
 @dataclass
 class _Fit:
-    launch: float = 1.76
-    cluster_launch: float = 0.0889
-    tensor: float = 0.919  # times the nominal cycles
-    promotion: float = 1.1
-    solo_promotion: float = 1.53
-    shared_read: float = 0.716  # cycles for each line of 128 bytes
-    shared_write: float = 0.263
-    load: float = 0.833
-    cold_load: float = 0.935
-    l2_unmerged: float = 0.0854  # the same, with every SM loading
-    l2_merged: float = 3.87
-    l2_cold: float = 0.221
-    cluster_stage: float = 0.989
-    stage: float = 185.0  # the fewest cycles for each stage of the ring
-    latency: float = 555.0  # cycles from a stage's release to its refill
-    store: float = 0.00986  # cycles for each byte of a tile's result
-    piece: float = 227.0
-    arithmetic: float = 0.00782  # for each result
-    turn_store: float = 1.19  # one warpgroup storing alone
-    tile: float = 17.0
-    idle_gain: float = 0.178  # SMs that idle in the last wave leave the others power and bandwidth
-    memory: float = 0.991  # times the nominal time
-    idle_memory: float = 0.341  # and they leave memory with fewer requests in flight
-    reread: float = 0.308
-    finish: float = 2.89
-    partial_sums: float = 0.418  # for each MB
-    sharpness: float = 3.11
-    overlap: float = 3.81
+    launch: float = 1.77
+    cluster_launch: float = 0.0984
+    tensor: float = 0.884  # times the nominal cycles
+    promotion: float = 1.14
+    solo_promotion: float = 1.73
+    shared_read: float = 0.897  # cycles for each line of 128 bytes
+    shared_write: float = 0.348
+    load: float = 0.886
+    cold_load: float = 1.37
+    l2_unmerged: float = 0.0563  # the same, with every SM loading
+    l2_merged: float = 4.09
+    l2_cold: float = 0.175
+    cluster_stage: float = 0.843
+    stage: float = 270.0  # the fewest cycles for each stage of the ring
+    latency: float = 808.0  # cycles from a stage's release to its refill
+    store: float = 0.0131  # cycles for each byte of a tile's result
+    column_store: float = 0.03
+    piece: float = 137.0
+    arithmetic: float = 0.0194  # for each result
+    turn_store: float = 1.13  # one warpgroup storing alone
+    tile: float = 24.3
+    idle_gain: float = 0.171  # SMs that idle in the last wave leave the others power and bandwidth
+    memory: float = 1.03  # times the nominal time
+    idle_memory: float = 0.307  # and they leave memory with fewer requests in flight
+    reread: float = 0.222
+    finish: float = 3.04
+    partial_sums: float = 0.531  # for each MB
+    sharpness: float = 4.19
+    overlap: float = 3.56
 
 
 FIT = _Fit()
@@ -65,6 +66,7 @@ class CostModel:
     def __init__(self, problem: Problem, device: DeviceInfo) -> None:
         self._problem, self._device = problem, device
         self._extents = (problem.m, problem.n)
+        self._is_column_major = problem.out.row_alignment == 0
         self._batches = prod(problem.batch)
         self._k_bytes = problem.k * problem.a.dtype.itemsize
         self._results = self._batches * problem.m * problem.n
@@ -131,9 +133,10 @@ class CostModel:
     def _wgmma_store(self, tiling: WgmmaTiling, result_size: int) -> float:
         """Cycles for one tile's epilogue. Odd widths go out in many narrow pieces."""
         row_bytes = tiling.n * result_size
-        pieces = max(tiling.m // 128, 1) * row_bytes // min(row_bytes & -row_bytes, 128)
+        pieces = max(tiling.m // 128, 1) * tiling.n // tiling.piece_columns(result_size)
         arithmetic = FIT.arithmetic * bool(self._problem.terms) * max(tiling.m, 128) * tiling.n
-        return FIT.store * tiling.m * row_bytes + FIT.piece * pieces + arithmetic
+        per_byte = FIT.column_store if self._is_column_major else FIT.store
+        return per_byte * tiling.m * row_bytes + FIT.piece * pieces + arithmetic
 
     def _wgmma_stage(
         self, tiling: WgmmaTiling, strips: Strips, busy: float, together: int

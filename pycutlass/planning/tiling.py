@@ -64,8 +64,7 @@ class Tiling(ABC):
 
     def store_width(self, out: View) -> str:
         """A StoreWidth of ptx/epilogue/piece_store.cuh."""
-        whole_chunks = out.shape[-1] * out.dtype.itemsize % WIDEST_ACCESS == 0
-        if whole_chunks and out.row_alignment == WIDEST_ACCESS:
+        if has_whole_chunks(out):
             return "wide"
         return "shifted" if out.row_alignment else "element"
 
@@ -105,6 +104,12 @@ class Choice:
     def name(self) -> str:
         split = f"_split{self.slices}" if self.slices > 1 else ""
         return self.tiling.name + ("_swapped" if self.swapped else "") + split
+
+
+def has_whole_chunks(view: View) -> bool:
+    """Whether every row is made of aligned runs of 16 bytes."""
+    row_bytes = view.shape[-1] * view.dtype.itemsize
+    return view.row_alignment == WIDEST_ACCESS and row_bytes % WIDEST_ACCESS == 0
 
 
 def epilogue_constants(problem: Problem) -> dict[str, Constant]:

@@ -7,7 +7,7 @@ from pycutlass.model.kernel import Kernel
 from pycutlass.model.problem import Problem
 from pycutlass.model.types import FLOAT32, FLOAT64
 from pycutlass.model.view import WIDEST_ACCESS, View, ceil_div
-from pycutlass.planning.tiling import Reading, Tiling, most_vector_bytes
+from pycutlass.planning.tiling import Reading, Tiling, has_whole_chunks, most_vector_bytes
 
 # Each schedule's multiplying warpgroups, and the teams that they form.
 SCHEDULES = {"solo": (1, 1), "cooperative": (2, 1), "pingpong": (2, 2)}
@@ -83,7 +83,7 @@ class WgmmaTiling(Tiling):
             self.schedule != "cooperative"
             or self.promotes(problem)
             or not is_light
-            or self.store_width(problem.out) != "tma"
+            or not self.stores_by_tma(problem)
         ):
             return 0
         return max(min(176 - self.sum_registers(problem), 32), 0)
@@ -97,8 +97,17 @@ class WgmmaTiling(Tiling):
         )
 
     def store_width(self, out: View) -> str:
-        width = super().store_width(out)
-        return "tma" if width == "wide" and tma_can_address(out) else width
+        for width, view in (("tma", out), ("tma_columns", out.transposed())):
+            if has_whole_chunks(view) and tma_can_address(view):
+                return width
+        return super().store_width(out)
+
+    def piece_columns(self, result_size: int) -> int:
+        """The width of what a warp stores at once: a power of two, of up to 128 bytes."""
+        return min(self.n & -self.n, 128 // result_size)
+
+    def stores_by_tma(self, problem: Problem) -> bool:
+        return self.store_width(problem.out).startswith("tma")
 
     def blocks_per_sm(self, problem: Problem) -> int:
         """Short work leaves half of the SM free, so that the next kernel can start loading."""
@@ -113,7 +122,7 @@ class WgmmaTiling(Tiling):
         is_plain = (
             not problem.terms and not problem.activation and self.store_width(problem.out) == "tma"
         )
-        return self.schedule == "pingpong" and self.sum_registers(problem) > 160 and not is_plain
+        return not self.promotes(problem) and self.sum_registers(problem) > 160 and not is_plain
 
     def kernel(self, problem: Problem, device: DeviceInfo) -> Kernel:
         warpgroups, teams = SCHEDULES[self.schedule]

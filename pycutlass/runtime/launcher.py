@@ -124,10 +124,14 @@ class Launcher:
             self._block.set_map(whole, view, _map_shape(view, BLOCK_K_BYTES, share, tf32))
             if reading.k_major and (left_over := view.shape[-2] % share):
                 self._block.set_map(edge, view, _map_shape(view, BLOCK_K_BYTES, left_over, tf32))
-        if tiling.store_width(problem.out) == "tma":
-            row_bytes = tiling.n * problem.out.dtype.itemsize
-            shape = _map_shape(problem.out, min(128, row_bytes & -row_bytes), 16)
-            self._block.set_map(fields.out_map, problem.out, shape)
+        if tiling.stores_by_tma(problem):
+            out, size = problem.out, problem.out.dtype.itemsize
+            piece_rows, piece_columns = 16, tiling.piece_columns(size)
+            if tiling.store_width(out) == "tma_columns":
+                out, piece_rows, piece_columns = out.transposed(), piece_columns, piece_rows
+            self._block.set_map(
+                fields.out_map, out, _map_shape(out, piece_columns * size, piece_rows)
+            )
 
     def _swizzle(
         self,

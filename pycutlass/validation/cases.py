@@ -72,7 +72,7 @@ class Case:
 
         def with_columns(shape: Shape) -> Shape:
             columns = shape.n | 1 if self.odd_columns else round_up(shape.n, 16)
-            if choice.swapped:
+            if choice.swapped and self.out_layout == "columns":
                 return shape._replace(m=columns, n=shape.m)
             return shape._replace(n=columns)
 
@@ -135,7 +135,12 @@ def _splits_and_swaps() -> Iterator[Case]:
         yield Case(f"{kernel}_split3")
         yield Case(f"{kernel}_swapped", out_layout="columns")
     yield Case(f"{KERNELS['mma']}_split2", "float64", "float64", "float64")
-    yield Case("wgmma_64x64x256_solo_swapped", out="bfloat16", epilogue="linear")
+    yield Case("wgmma_64x64x256_solo_swapped", out="bfloat16", epilogue="linear", odd_columns=True)
+    for tile, out in (("128x144", "int8"), ("128x256", "bfloat16"), ("256x112", "int32")):
+        yield Case(f"wgmma_{tile}x128_cooperative_cluster2x1_swapped", out=out, epilogue="whole")
+    yield Case(
+        "wgmma_128x208x128_cooperative_cluster1x2_swapped", "bfloat16", "bfloat16", "bfloat16"
+    )
     yield Case(
         "wgmma_16x64x256_solo_swapped_split2", "uint8", "int8", "int8", epilogue="requantise"
     )

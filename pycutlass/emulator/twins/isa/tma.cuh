@@ -8,7 +8,9 @@ using machine::BoxOrigin;
 using machine::tma_store_commit;
 
 DEVICE void tma_prefetch_map(const TensorMap&) {}
-DEVICE void tma_prefetch(const TensorMap& map, BoxOrigin) { machine::tma_check_map(map); }
+DEVICE void tma_prefetch(const TensorMap& map, BoxOrigin, Eviction = Eviction::normal) {
+  machine::tma_check_map(map);
+}
 
 DEVICE void tma_load(void* target, const TensorMap& map, BoxOrigin at, uint64* barrier,
                      Eviction = Eviction::normal) {
