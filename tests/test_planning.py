@@ -1,10 +1,13 @@
 """What the planner promises, whichever tiling it picks."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
 from cards import CARDS, planned_for
 
 from pycutlass.model.types import INPUT_TYPES, parse_type, sum_type
-from pycutlass.model.view import round_up
+from pycutlass.model.view import View, round_up
 from pycutlass.planning.catalog import TILINGS, parse_choice
 from pycutlass.planning.tiling import Choice
 
@@ -80,3 +83,16 @@ def test_every_kernel_fits_the_card_and_scratch_stays_within_its_bound(arch, ran
 
 def test_operands_that_are_read_in_place_need_no_scratch():
     assert planned_for("sm_90a", "int8")[1].scratch_bytes == 0
+
+
+@pytest.mark.parametrize(("k", "copy_bytes"), [(64, 16), (56, 8), (52, 4)])
+def test_no_copy_hangs_over_the_end_of_a_row(k, copy_bytes):
+    rows = View("a", np.dtype("int8"), (1, 1, 8, k), (0, 0, 64, 1))
+    tiling = parse_choice("simt_64x64x64_warp32x32").tiling
+    assert tiling.reading(rows, 0).copy_bytes == copy_bytes
+    assert tiling.reading(replace(rows, is_padded=True), 0).copy_bytes == 16
+
+
+@pytest.mark.parametrize(("m", "height"), [(1, 16), (16, 16), (19, 32), (57, 64)])
+def test_few_rows_get_a_tile_no_taller_than_they_need(m, height):
+    assert planned_for("sm_90a", "int8", m, 28672, 4096)[0].tiling.m <= height

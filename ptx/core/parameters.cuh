@@ -1,6 +1,6 @@
 // The parts of a kernel's parameter block. pycutlass/runtime/parameters.py mirrors them.
 #pragma once
-#include "isa/thread.cuh"
+#include "isa/memory.cuh"
 
 namespace pycutlass {
 
@@ -82,10 +82,20 @@ struct EpilogueParameters {
   int32 out_overflows_l2;
 };
 
+// Where each block notes its SM, if anywhere. Burn-in reads it to name a faulty one.
+struct SmRecord {
+  int32* sms;
+
+  DEVICE void write() const {
+    if (sms) isa::store_global(sms + isa::block_index(), isa::sm_index());
+  }
+};
+
 struct MultistageParameters {
   Matrix a, b;
   Raster raster;
   EpilogueParameters epilogue;
+  SmRecord record;
 };
 
 // `edge` has a shorter box, for the last rows. See load/tma_stream.cuh.
@@ -100,6 +110,7 @@ struct WarpSpecializedParameters {
   Raster raster;
   int32 prefetch_k, b_is_read_once;
   EpilogueParameters epilogue;
+  SmRecord record;
 };
 
 struct FinishParameters {

@@ -37,6 +37,7 @@ struct MultistageGemm {
     isa::wait_for_previous_kernel();
     run_multistage<stages>(atom, streams, isa::shared_memory(), tile.k_length);
     isa::let_next_kernel_start();
+    if (isa::thread_index() == 0) parameters.record.write();
 
     auto& memory = *reinterpret_cast<EpilogueMemory*>(isa::shared_memory());
     if constexpr (TileVectors<Config>::needed) {

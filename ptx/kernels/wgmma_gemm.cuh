@@ -129,6 +129,7 @@ struct WgmmaGemm {
     for_each_tile(parameters, [&](const Tile& tile, int, int) {
       ring.produce(stream_a(parameters, tile), stream_b(parameters, tile), tile);
     });
+    parameters.record.write();
     // No sooner, or the next kernel's prefetches would compete with these loads.
     isa::let_next_kernel_start();
     if constexpr (cluster_blocks > 1) ring.wait_until_drained();

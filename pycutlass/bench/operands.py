@@ -14,7 +14,8 @@ from pycutlass.model.errors import DeviceMemoryError
 from pycutlass.model.types import UINT8, DType, is_integer
 from pycutlass.model.view import ceil_div, round_up
 
-ROTATED_L2S = 3
+# Three times L2 is too little: a kernel that streams with evict-first leaves older sets cached.
+ROTATED_L2S = 12
 MOST_SETS = 512
 _ALIGNMENT = 512  # as PyTorch's allocator gives
 # A pool repeats one block, which is all that the host keeps. A prime length keeps rows distinct.

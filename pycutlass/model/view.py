@@ -47,6 +47,7 @@ class View:
     strides: tuple[int, ...]
     slot_alignment: int = WIDEST_ACCESS
     offset: int = 0
+    is_padded: bool = False  # its rows may be read on to the next multiple of 16 bytes
 
     def __post_init__(self) -> None:
         strides = zip(self.shape, self.strides, strict=True)

@@ -45,7 +45,7 @@ def rank(problem: Problem, device: DeviceInfo, family: str | None = None) -> lis
     problem = problem.swapped() if swapped else problem
     if problem.multiply_adds == 0:
         return [Choice(tiling, swapped) for tiling in tilings]
-    costs = _costs(problem, tilings, device, swapped)
+    costs = _costs(problem, _short_enough(tilings, problem.m), device, swapped)
     # A tile's width comes in finer steps than its height, so an awkward M may fit better there.
     if problem.m > _TALL_TILE and problem.m % (2 * _TALL_TILE):
         turned = problem.swapped()
@@ -54,6 +54,15 @@ def rank(problem: Problem, device: DeviceInfo, family: str | None = None) -> lis
         ]
         costs |= _costs(turned, able, device, not swapped, may_split=False)
     return sorted(costs, key=costs.__getitem__)
+
+
+def _short_enough(tilings: list[Tiling], m: int) -> list[Tiling]:
+    """Rows that a tile cannot fill take room in the ring from B, which is what small M waits on."""
+    return [
+        tiling
+        for tiling in tilings
+        if not any(m <= other.m < tiling.m and other.family == tiling.family for other in tilings)
+    ]
 
 
 def _costs(

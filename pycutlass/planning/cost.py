@@ -21,37 +21,37 @@ _CYCLES_PER_MICROSECOND = 1600
 _BLOCKS_PER_GROUP = 16  # the SMs of one GPC, whose requests for the same line are merged
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Fit:
-    launch: float = 1.77
-    cluster_launch: float = 0.0984
-    tensor: float = 0.884  # times the nominal cycles
-    promotion: float = 1.14
-    solo_promotion: float = 1.73
-    shared_read: float = 0.897  # cycles for each line of 128 bytes
-    shared_write: float = 0.348
-    load: float = 0.886
-    cold_load: float = 1.37
-    l2_unmerged: float = 0.0563  # the same, with every SM loading
-    l2_merged: float = 4.09
-    l2_cold: float = 0.175
-    cluster_stage: float = 0.843
-    stage: float = 270.0  # the fewest cycles for each stage of the ring
-    latency: float = 808.0  # cycles from a stage's release to its refill
-    store: float = 0.0131  # cycles for each byte of a tile's result
-    column_store: float = 0.03
-    piece: float = 137.0
-    arithmetic: float = 0.0194  # for each result
+    launch: float = 1.78
+    cluster_launch: float = 0.0822
+    tensor: float = 0.879  # times the nominal cycles
+    promotion: float = 1.15
+    solo_promotion: float = 1.74
+    shared_read: float = 0.808  # cycles for each line of 128 bytes
+    shared_write: float = 0.48
+    load: float = 0.845
+    cold_load: float = 1.58
+    l2_unmerged: float = 0.0404  # the same, with every SM loading
+    l2_merged: float = 3.96
+    l2_cold: float = 0.0909
+    cluster_stage: float = 0.92
+    stage: float = 254.0  # the fewest cycles for each stage of the ring
+    latency: float = 763.0  # cycles from a stage's release to its refill
+    store: float = 0.0119  # cycles for each byte of a tile's result
+    column_store: float = 0.0332
+    piece: float = 149.0
+    arithmetic: float = 0.0175  # for each result
     turn_store: float = 1.13  # one warpgroup storing alone
-    tile: float = 24.3
-    idle_gain: float = 0.171  # SMs that idle in the last wave leave the others power and bandwidth
-    memory: float = 1.03  # times the nominal time
-    idle_memory: float = 0.307  # and they leave memory with fewer requests in flight
-    reread: float = 0.222
-    finish: float = 3.04
-    partial_sums: float = 0.531  # for each MB
-    sharpness: float = 4.19
-    overlap: float = 3.56
+    tile: float = 19.2
+    idle_gain: float = 0.16  # SMs that idle in the last wave leave the others power and bandwidth
+    memory: float = 1.04  # times the nominal time
+    idle_memory: float = 0.28  # and they leave memory with fewer requests in flight
+    reread: float = 0.11
+    finish: float = 3.19
+    partial_sums: float = 0.545  # for each MB
+    sharpness: float = 4.21
+    overlap: float = 3.44
 
 
 FIT = _Fit()
@@ -105,6 +105,7 @@ class CostModel:
         else:
             assert isinstance(tiling, MultistageTiling)
             cycles, start = self._multistage_cycles(tiling, stages, waves), 2 * FIT.launch
+            store = 0
         rereads = self._operand_bytes[1 - strips.side] * (strips.number - 1)
         traffic = (
             sum(self._operand_bytes)
@@ -114,7 +115,9 @@ class CostModel:
         time = start + _slowest(
             FIT.overlap,
             cycles / _CYCLES_PER_MICROSECOND,
-            self._moving(traffic) * (1 + FIT.idle_memory * (1 - busy)),
+            # Memory has nothing to read during the last tile's epilogue.
+            self._moving(traffic) * (1 + FIT.idle_memory * (1 - busy))
+            + store / _CYCLES_PER_MICROSECOND,
         )
         if slices > 1:
             time += FIT.finish + FIT.partial_sums * self._results * slices * result_size / 1e6

@@ -1,16 +1,22 @@
 """The simt and mma families' rules: see ptx/kernels/multistage_gemm.cuh."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.kernel import Constant, Kernel
 from pycutlass.model.problem import Problem
 from pycutlass.model.types import FLOAT8S, FLOAT32, FLOAT64, is_integer, sum_type
-from pycutlass.model.view import View
+from pycutlass.model.view import View, alignment_of
 from pycutlass.planning.tiling import Reading, Tiling, most_vector_bytes
 
 _REGISTERS_PER_SM = 65536
 _MOST_STAGES = 4
+
+
+def _widest_copy(view: View) -> int:
+    """No copy may hang over a row's end: compute-sanitizer counts the zero-filled part as read."""
+    row_bytes = 0 if view.is_padded else view.shape[-1] * view.dtype.itemsize
+    return min(view.row_alignment, alignment_of(row_bytes))
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,14 @@ class MultistageTiling(Tiling):
     @property
     def _stage_bytes(self) -> int:
         return (self.m + self.n) * (self.k_bytes + (16 if self.family == "simt" else 0))
+
+    @property
+    def _staging_bytes(self) -> int:
+        return 8192 if self.family == "simt" else 4096
+
+    @property
+    def _epilogue_bytes(self) -> int:
+        return self.threads // 32 * self._staging_bytes + most_vector_bytes(self.m, self.n)
 
     def is_well_formed(self) -> bool:
         return (
@@ -51,16 +65,16 @@ class MultistageTiling(Tiling):
                 return f"its tile is too shallow for {dtype.name}"
         if self._sum_registers(problem) > (64 if self.promotes(problem) else 128):
             return f"its warp tile is too large for {dtype.name}"
-        if 2 * self._stage_bytes > device.shared_bytes:
+        if max(2 * self._stage_bytes, self._epilogue_bytes) > device.shared_bytes:
             return f"{device.name} has too little shared memory for it"
         return None
 
     def reading(self, operand: View, side: int) -> Reading | None:
         size = operand.dtype.itemsize
         narrowest = 4 if self.family == "simt" else 16
-        if operand.row_alignment >= narrowest:
-            return Reading(True, operand.row_alignment)
-        alignment = operand.transposed().row_alignment
+        if (alignment := _widest_copy(operand)) >= narrowest:
+            return Reading(True, alignment)
+        alignment = _widest_copy(replace(operand.transposed(), is_padded=False))
         line_bytes = (self.m, self.n)[side] * size
         can_turn = self.family == "simt" or size in (2, 8)
         if can_turn and alignment >= max(narrowest, line_bytes // self.threads):
@@ -85,11 +99,9 @@ class MultistageTiling(Tiling):
     def kernel(self, problem: Problem, device: DeviceInfo) -> Kernel:
         a, b = self.readings(problem)
         is_simt = self.family == "simt"
-        staging_bytes = 8192 if is_simt else 4096
         fitting = (device.shared_bytes // self.blocks_per_sm(problem) - 1024) // self._stage_bytes
         shared_bytes = max(
-            min(max(fitting, 2), _MOST_STAGES) * self._stage_bytes,
-            self.threads // 32 * staging_bytes + most_vector_bytes(self.m, self.n),
+            min(max(fitting, 2), _MOST_STAGES) * self._stage_bytes, self._epilogue_bytes
         )
         own: dict[str, Constant] = (
             {"step_depth": self.step_depth(problem)}
@@ -103,7 +115,7 @@ class MultistageTiling(Tiling):
             "warp_n": self.warp_n,
             "a_copy_bytes": a.copy_bytes,
             "b_copy_bytes": b.copy_bytes,
-            "staging_bytes": staging_bytes,
+            "staging_bytes": self._staging_bytes,
             "shared_bytes": shared_bytes,
         }
         return Kernel(

@@ -29,7 +29,14 @@ class Arena:
         padded = (*shape[:-1], pitch // dtype.itemsize)
         offset = round_up(self.size, 256)
         self.size = offset + View.dense(self.slot, dtype, padded).size * dtype.itemsize
-        return View(self.slot, dtype, shape, dense_strides(padded, dtype.itemsize), offset=offset)
+        return View(
+            self.slot,
+            dtype,
+            shape,
+            dense_strides(padded, dtype.itemsize),
+            offset=offset,
+            is_padded=True,
+        )
 
     def take_sums(self, operand: View) -> View:
         """A column of one int32 for each of the operand's rows."""

@@ -86,7 +86,13 @@ class EpilogueParameters(Structure):
 
 
 class MultistageParameters(Structure):
-    _fields_ = (("a", Matrix), ("b", Matrix), ("raster", Raster), ("epilogue", EpilogueParameters))
+    _fields_ = (
+        ("a", Matrix),
+        ("b", Matrix),
+        ("raster", Raster),
+        ("epilogue", EpilogueParameters),
+        ("record", c_uint64),
+    )
 
 
 class TensorMap(Structure):
@@ -104,6 +110,7 @@ class _UnpaddedWarpSpecialized(Structure):
         ("prefetch_k", c_int32),
         ("b_is_read_once", c_int32),
         ("epilogue", EpilogueParameters),
+        ("record", c_uint64),
     )
 
 

@@ -85,7 +85,7 @@ class BurnIn:
         rig, start, products = self._rig, perf_counter(), 0
         while not products or perf_counter() - start < seconds:
             for number in range(products, products + rig.batch_size):
-                rig.product.queue_untraced(rig.placement(number).addresses)
+                rig.product.queue(rig.placement(number).addresses)
             rig.plan.driver.synchronize(0)
             products += rig.batch_size
         return self._rate(products, perf_counter() - start)

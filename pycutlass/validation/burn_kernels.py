@@ -9,12 +9,12 @@ import numpy as np
 from pycutlass.model.errors import DeviceError
 from pycutlass.model.kernel import Constant, TypeName
 from pycutlass.model.types import INT32, parse_type
-from pycutlass.model.view import ceil_div, round_up
+from pycutlass.model.view import ceil_div
 from pycutlass.ops.gemm import prepare
 from pycutlass.planning.steps import ProductStep
 from pycutlass.runtime.arrays.device_array import Buffer, DeviceArray
 from pycutlass.runtime.driver import Driver
-from pycutlass.runtime.launcher import Launcher, layout_of, source_of
+from pycutlass.runtime.launcher import Launcher, source_of
 from pycutlass.runtime.parameter_block import Words
 from pycutlass.runtime.parameters import Raster
 from pycutlass.runtime.source import KernelSource, instantiate
@@ -24,7 +24,6 @@ from pycutlass.validation.reference_sums import Array
 _THREADS = 256
 CHECKED_ROWS_PER_BLOCK = _THREADS // 32
 _CHUNK_BYTES = 16
-_MAP_ALIGNMENT = 64
 
 
 class ChecksumParameters(ctypes.Structure):
@@ -89,30 +88,6 @@ class ProductPlan:
         if others or not isinstance(step, ProductStep):
             raise DeviceError(f"{self.kernel_name} cannot read burn-in's operands in place")
         self.step = step
-        product_bytes = round_up(ctypes.sizeof(layout_of(step)), _MAP_ALIGNMENT)
-
-        class TracedParameters(ctypes.Structure):
-            _fields_ = (
-                ("sms", ctypes.c_uint64),
-                ("_padding", ctypes.c_uint8 * (_MAP_ALIGNMENT - 8)),
-                ("product", ctypes.c_uint8 * product_bytes),
-            )
-
-        self.traced_layout = TracedParameters
-
-    def wrapped(self, header: str, template: str, layout: type[ctypes.Structure]) -> KernelSource:
-        """A kernel that has the product's as `Config::Product`."""
-        kernel = self.step.kernel
-        constants = {**dict(kernel.constants), "Product": TypeName(f"{kernel.template}<Config>")}
-        entry = f"{template.lower()}_{kernel.name}"
-        text = instantiate(entry, template, constants, layout)
-        return KernelSource(
-            entry, header, text, kernel.threads, kernel.shared_bytes, kernel.cluster_blocks
-        )
-
-    @property
-    def traced_source(self) -> KernelSource:
-        return self.wrapped("validation/traced.cuh", "Traced", self.traced_layout)
 
     @property
     def corners_source(self) -> KernelSource:
@@ -124,7 +99,7 @@ class ProductPlan:
     @property
     def sources(self) -> list[KernelSource]:
         helpers = [self.corners_source, checksum_source(self.path), _REPEAT]
-        return [source_of(self.step), self.traced_source, *helpers]
+        return [source_of(self.step), *helpers]
 
 
 class TracedProduct:
@@ -135,16 +110,11 @@ class TracedProduct:
         self.launcher = Launcher(plan.step, plan.driver)
         self.blocks = self.launcher.blocks
         self.tile = (plan.step.tiling.m, plan.step.tiling.n)
-        self._launch = plan.driver.prepare(plan.traced_source, self.blocks)
 
-    def queue(self, words: Words, sms_address: int) -> None:
-        """Each block writes its SM's index into the int32 array at `sms_address`."""
-        product, traced = self.launcher.pack(words), self._plan.traced_layout(sms_address)
-        ctypes.memmove(traced.product, ctypes.addressof(product), ctypes.sizeof(product))
-        self._launch(ctypes.addressof(traced), 0)
-
-    def queue_untraced(self, words: Words) -> None:
+    def queue(self, words: Words, sms_address: int = 0) -> None:
+        """Each block writes its SM's index into the int32 array at `sms_address`, if given."""
         product = self.launcher.pack(words)
+        product.record = sms_address
         self.launcher.launch(ctypes.addressof(product), 0)
 
     def blocks_of_tiles(self, words: Words) -> Array:

@@ -7,7 +7,7 @@ from pycutlass.model.device import DeviceInfo
 from pycutlass.model.view import ceil_div
 from pycutlass.validation.cases import Case
 
-_SIMT = ("simt_128x128x32_warp64x32",)
+_SIMT = ("simt_128x128x32_warp64x32", "simt_64x64x64_warp32x32")
 _TENSOR_CORE = ("wgmma_128x256x128_cooperative_cluster2x1", "mma_128x128x128_warp64x64")
 
 

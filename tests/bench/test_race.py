@@ -89,10 +89,10 @@ def test_at_least_the_calls_asked_for_are_timed(rig):
     assert len(entry.samples) == 21
 
 
-def test_inputs_rotate_through_three_times_l2_and_match_the_hosts_copy(rig, monkeypatch):
+def test_inputs_rotate_through_twelve_times_l2_and_match_the_hosts_copy(rig, monkeypatch):
     monkeypatch.setattr(operands_module, "_BLOCK_ELEMENTS", 4099)
     sets = Pools(rig, [replace(CASE, m=1), CASE], 0).sets(CASE)
-    assert len(sets) * input_bytes(CASE) >= 3 * rig.driver.info.l2_bytes
+    assert len(sets) * input_bytes(CASE) >= 12 * rig.driver.info.l2_bytes
     inputs = sorted((s[name].address, s[name].layout.nbytes) for s in sets for name in "ab")
     assert all(start + size <= after for (start, size), (after, _) in pairwise(inputs))
     b = sets[-1]["b"]

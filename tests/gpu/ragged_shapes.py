@@ -1,8 +1,11 @@
-"""Ragged shapes through every family, for compute-sanitizer:
+r"""Ragged shapes through every family, for compute-sanitizer:
 
-    compute-sanitizer --tool memcheck --error-exitcode 1 python tests/gpu/ragged_shapes.py
-    compute-sanitizer --tool racecheck --error-exitcode 1 python tests/gpu/ragged_shapes.py
+    for tool in memcheck racecheck; do
+      compute-sanitizer --tool $tool --report-api-errors no --error-exitcode 1 \
+        python tests/gpu/ragged_shapes.py
+    done
 
+API errors are left out because cuda-bindings provokes some while it looks for the driver's calls.
 Every operand has an allocation of exactly its own size, so an overrun of one byte is seen. Run it
 once without the sanitizer first, which compiles the kernels sooner. It takes a device as its one
 optional argument.

@@ -1,18 +1,19 @@
-// A traced product in which one SM takes other parameters, and so writes to another result.
+// A product in which one SM takes other parameters, and so writes to another result.
 #pragma once
-#include "validation/traced.cuh"
+#include "kernels/multistage_gemm.cuh"
+#include "kernels/wgmma_gemm.cuh"
 
 namespace pycutlass {
 
 template <class Config>
-struct Diverted : Traced<Config> {
+struct Diverted : Config::Product {
   struct Parameters {
-    typename Traced<Config>::Parameters choices[2];
-    int32 sm;
+    typename Config::Product::Parameters choices[2];
+    int32 sm[16];
   };
 
   static DEVICE void run(const Parameters& parameters) {
-    Traced<Config>::run(parameters.choices[isa::sm_index() == parameters.sm]);
+    Config::Product::run(parameters.choices[isa::sm_index() == parameters.sm[0]]);
   }
 };
 

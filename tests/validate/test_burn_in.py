@@ -1,13 +1,17 @@
 """Burn-in's real kernels, at small sizes."""
 
 import ctypes
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from pycutlass.model.errors import ArgumentValueError, DeviceMemoryError
+from pycutlass.model.kernel import TypeName
 from pycutlass.runtime.arrays.device_array import Buffer, DeviceArray
+from pycutlass.runtime.launcher import layout_of, source_of
+from pycutlass.runtime.source import instantiate
 from pycutlass.validation.burn_data import value_range
 from pycutlass.validation.burn_in import BurnIn
 from pycutlass.validation.burn_kernels import ProductPlan
@@ -134,18 +138,25 @@ def test_tiles_are_traced_to_the_sm_that_wrote_them(driver, path):
     rig = new_rig(driver, path, shape, results=5)
     sm, product, words = 1, rig.product, rig.placement(0).addresses
     aside = DeviceArray.from_numpy(driver, np.zeros(shape[:2], np.int32))
-    traced = rig.plan.traced_layout
+    step = rig.plan.step
 
     class Parameters(ctypes.Structure):
-        _fields_ = (("choices", traced * 2), ("sm", ctypes.c_int32 * 16))
+        _fields_ = (("choices", layout_of(step) * 2), ("sm", ctypes.c_int32 * 16))
 
     parameters = Parameters(sm=(sm,))
-    for choice, out in zip(parameters.choices, (words["out"], aside.address), strict=True):
-        packed = product.launcher.pack(words | {"out": out})
-        ctypes.memmove(choice.product, ctypes.addressof(packed), ctypes.sizeof(packed))
-        choice.sms = rig._sms.address
-    header = str(Path(__file__).with_name("diverted.cuh"))
-    source = rig.plan.wrapped(header, "Diverted", Parameters)
+    for index, out in enumerate((words["out"], aside.address)):
+        parameters.choices[index] = product.launcher.pack(words | {"out": out})
+        parameters.choices[index].record = rig._sms.address
+    constants = {
+        **dict(step.kernel.constants),
+        "Product": TypeName(f"{step.kernel.template}<Config>"),
+    }
+    source = replace(
+        source_of(step),
+        entry="diverted",
+        header=str(Path(__file__).with_name("diverted.cuh")),
+        text=instantiate("diverted", "Diverted", constants, Parameters),
+    )
     driver.prepare(source, product.blocks)(ctypes.addressof(parameters), 0)
 
     tile_m, tile_n = product.tile

@@ -76,7 +76,8 @@ class DlpackKind(GpuArrayKind):
         return (self, dtype, shape, strides, _ordinal_of(view.ptr), view.ptr & 15), view.ptr
 
     def make_ready(self, value: Any, stream: int) -> None:
-        StridedMemoryView.from_dlpack(value, dlpack_stream(stream))
+        if not isinstance(value, GPUArray):  # a new result has no work queued
+            StridedMemoryView.from_dlpack(value, dlpack_stream(stream))
 
     def is_writable(self, value: Any) -> bool:
         return not StridedMemoryView.from_dlpack(value, _UNORDERED).readonly

@@ -1,12 +1,13 @@
 """A weight in the layout that every kernel reads fastest."""
 
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from pycutlass.model.types import DType, is_integer
 from pycutlass.model.view import View
 from pycutlass.planning.passes import Arena
-from pycutlass.runtime.arrays.kind import Description, Kind
+from pycutlass.runtime.arrays.kind import ArrayDescription, Description, Kind
 from pycutlass.runtime.driver import Driver
 
 
@@ -42,6 +43,9 @@ class PackedKind(Kind):
 
     def __init__(self, origin: Kind) -> None:
         self.origin = origin
+
+    def view(self, slot: str, description: ArrayDescription) -> View:
+        return replace(super().view(slot, description), is_padded=True)
 
     @staticmethod
     def describe(value: PackedWeight) -> tuple[Description, int]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.errors import DeviceError, DeviceMemoryError
 from pycutlass.runtime.cuda import modules
-from pycutlass.runtime.cuda.api import SUCCESS, checked, cu
+from pycutlass.runtime.cuda.api import checked, cu
 from pycutlass.runtime.cuda.launch import CudaLaunch
 from pycutlass.runtime.cuda.streams import Keeper, despite_capture, is_capturing
 from pycutlass.runtime.driver import TENSOR_MAP_BYTES, Launch, TensorMapShape
@@ -134,7 +134,7 @@ class CudaDriver:
             checked(cu.cuMemcpyHtoDAsync(address, data.ctypes.data, data.nbytes, stream))
             # The driver has copied pageable memory by now, but reads pinned memory later.
             memory_type = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
-            if cu.cuPointerGetAttribute(memory_type, data.ctypes.data)[0] == SUCCESS:
+            if checked(cu.cuPointerGetAttributes(1, [memory_type], data.ctypes.data))[0]:
                 self.synchronize(stream)
 
     def download(self, data: NDArray[Any], address: int, stream: int) -> None:
