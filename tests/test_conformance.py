@@ -12,7 +12,7 @@ from pycutlass.validation.cases import KERNELS, Case, all_cases
 from pycutlass.validation.conformance import run_case
 
 # Thread order matters most where warpgroups and blocks hand work to each other.
-RACY_CASES = [case for case in all_cases() if "split" in case.kernel or "pingpong" in case.kernel]
+RACY_CASES = [case for case in all_cases() if re.search("split|pingpong|balanced", case.kernel)]
 
 
 @pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)

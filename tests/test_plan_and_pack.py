@@ -70,7 +70,7 @@ def test_a_packed_weight_needs_no_pass_in_any_family(family_gemm, driver, random
     a, b = random_matrix((16, 77), "uint8", random), random_matrix((77, 32), "uint8", random)
     x, packed = on_device(driver, a), pycutlass.pack(b, device=driver)
     steps = prepare(x, packed, zero_point_a=9, **family_gemm.keywords).program.steps
-    assert not any(isinstance(step, PassStep) for step in steps)
+    assert not any(isinstance(step, PassStep) and step.source.slot == "b" for step in steps)
     assert_equal(family_gemm(x, packed, zero_point_a=9).to_numpy(), product(a.astype(int) - 9, b))
 
 

@@ -7,8 +7,9 @@ import pytest
 from cards import CARDS, planned_for
 
 from pycutlass.model.types import INPUT_TYPES, parse_type, sum_type
-from pycutlass.model.view import View, round_up
+from pycutlass.model.view import View, ceil_div, round_up
 from pycutlass.planning.catalog import TILINGS, parse_choice
+from pycutlass.planning.tails import share_tails
 from pycutlass.planning.tiling import Choice
 
 FAMILIES_BY_TYPE = {
@@ -78,6 +79,8 @@ def test_every_kernel_fits_the_card_and_scratch_stays_within_its_bound(arch, ran
         bound += padded(1, m, sums) + padded(1, n, sums) if vectors else 0
         if choice.slices > 1:
             bound += choice.slices * padded(*((n, m) if choice.swapped else (m, n)), sums)
+        if "_balanced" in choice.name:  # at most three tiles of sums for each SM
+            bound += 3 * CARDS[arch].sm_count * (4 * choice.tiling.m * choice.tiling.n + 64)
         assert program.scratch_bytes <= bound, (dtype, m, n, k, order, choice.name)
 
 
@@ -96,3 +99,14 @@ def test_no_copy_hangs_over_the_end_of_a_row(k, copy_bytes):
 @pytest.mark.parametrize(("m", "height"), [(1, 16), (16, 16), (19, 32), (57, 64)])
 def test_few_rows_get_a_tile_no_taller_than_they_need(m, height):
     assert planned_for("sm_90a", "int8", m, 28672, 4096)[0].tiling.m <= height
+
+
+def test_tails_cover_k_and_are_done_before_their_tiles_need_them(random):
+    for _ in range(500):
+        items, places, stages = (int(random.integers(1, most)) for most in (999, 133, 300))
+        if tails := share_tails(items, places, stages):
+            assert tails.tiles + tails.helpers == places
+            assert tails.head + tails.per_tile * tails.length == stages
+            assert 0 < ceil_div(tails.total, tails.helpers) * tails.length < tails.head
+    assert share_tails(264, 132, 100) is None
+    assert share_tails(66, 132, 103).head == 53

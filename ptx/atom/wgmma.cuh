@@ -76,6 +76,8 @@ class WgmmaAtom {
         sums_[row_slot / 2][column_slot / 2 * 4 + row_slot % 2 * 2 + column_slot % 2]);
   }
 
+  DEVICE uint32& word(int index) { return sums_[index / (n / 2)][index % (n / 2)]; }
+
   static constexpr int first_column = 0;
   const int first_row, row_lane, column_lane;
 

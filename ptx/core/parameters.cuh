@@ -73,6 +73,15 @@ struct Raster {
   int32 slice_k, k;
 };
 
+// How the last wave is shared out. See schedule/persistent.cuh and epilogue/handover.cuh.
+struct Tails {
+  char* sums;
+  uint64* flags;
+  int32 count, helpers, first_item;
+  Divisor tiles;
+  int32 k_begin, k_length;
+};
+
 struct EpilogueParameters {
   Matrix out, c;
   Vector factors[6];  // row scale, column scale, row bias, column bias, out scale, out zero point
@@ -110,6 +119,7 @@ struct WarpSpecializedParameters {
   Raster raster;
   int32 prefetch_k, b_is_read_once;
   EpilogueParameters epilogue;
+  Tails tails;
   SmRecord record;
 };
 

@@ -47,6 +47,17 @@ DEVICE void store_shared(void* target, T value) {
   *static_cast<Bits<sizeof(T)>*>(target) = bit_cast<Bits<sizeof(T)>>(value);
 }
 
+// A thread that has seen the flag raised also sees what was written before it was raised.
+DEVICE void raise_flag(uint64* flag, uint64 value) {
+  asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(flag), "l"(value) : "memory");
+}
+DEVICE void wait_for_flag(const uint64* flag, uint64 value) {
+  uint64 seen;
+  do {
+    asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(seen) : "l"(flag) : "memory");
+  } while (seen != value);
+}
+
 // Only a hint: it reads nothing and cannot fault.
 DEVICE void prefetch_to_l2(const void* source) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(source));

@@ -5,9 +5,10 @@
 // teams that take tiles in turn, one storing while the other multiplies (ping-pong).
 #pragma once
 #include "atom/wgmma.cuh"
+#include "epilogue/handover.cuh"
 #include "epilogue/warp_epilogue.cuh"
 #include "mainloop/warp_specialized.cuh"
-#include "schedule/raster.cuh"
+#include "schedule/persistent.cuh"
 
 namespace pycutlass {
 
@@ -24,6 +25,7 @@ struct WgmmaGemm {
   // are thrown away, which costs less than loading them.
   static constexpr int slabs = ceil_div(Config::tile_m, 16 * team_warps);
   using Atom = WgmmaAtom<Config, slabs>;
+  using Schedule = PersistentSchedule<Config>;
   using Stage = StageShape<Config>;
   using Vectors = TileVectors<Config>;
 
@@ -42,6 +44,7 @@ struct WgmmaGemm {
     Team team[teams];
     RingBarriers<stages> barriers;
   };
+  static_assert(!Config::balanced || teams == 1);
   static_assert(sizeof(Memory) <= Config::shared_bytes);
   static_assert(Config::tile_m >= 64 ||
                 (teams == 1 && Stage::block_bytes + fixed_bytes >= 64 * 128));
@@ -71,19 +74,13 @@ struct WgmmaGemm {
  private:
   static DEVICE int rank() { return cluster_blocks > 1 ? isa::cluster_rank() : 0; }
 
-  static DEVICE Tile tile_at(const Parameters& parameters, int item) {
-    return tile_of<Config::tile_m, Config::tile_n, Config::cluster_m, Config::cluster_n>(
-        parameters.raster, item, rank());
-  }
-
-  // Calls `visit(tile, team, parity)` for this block's tiles; `parity` counts that team's tiles.
+  // Calls `visit(schedule, team, parity)` for this block's work; `parity` counts that team's tiles.
   template <class Visit>
-  static DEVICE void for_each_tile(const Parameters& parameters, Visit visit) {
+  static DEVICE void for_each_item(const Parameters& parameters, Visit visit) {
     uint32 count = 0;
 #pragma unroll 1
-    for (uint32 item = isa::block_index() / cluster_blocks; item < parameters.raster.work_items;
-         item += isa::grid_blocks() / cluster_blocks, ++count) {
-      visit(tile_at(parameters, item), count % teams, count / teams % 2);
+    for (Schedule at(parameters.raster, parameters.tails); at.has_work(); at.advance(), ++count) {
+      visit(at, count % teams, count / teams % 2);
     }
   }
 
@@ -100,7 +97,9 @@ struct WgmmaGemm {
   // Asking for the first blocks early keeps memory busy while the kernel before this one ends, and
   // is safe even if that kernel writes them. An A of few rows is left out: it is soon in L2.
   static DEVICE void prefetch(const Parameters& parameters) {
-    const Tile tile = tile_at(parameters, isa::block_index() / cluster_blocks);
+    const Schedule first(parameters.raster, parameters.tails);
+    if (Config::balanced && !first.has_work()) return;
+    const Tile tile = first.tile(rank());
     const auto a = stream_a(parameters, tile);
     const auto b = stream_b(parameters, tile);
     a.prefetch_map();
@@ -126,7 +125,8 @@ struct WgmmaGemm {
 
   static DEVICE void feed_ring(const Parameters& parameters, Memory& memory) {
     Ring ring(memory.ring, memory.barriers);
-    for_each_tile(parameters, [&](const Tile& tile, int, int) {
+    for_each_item(parameters, [&](const Schedule& at, int, int) {
+      const Tile tile = at.tile(rank());
       ring.produce(stream_a(parameters, tile), stream_b(parameters, tile), tile);
     });
     parameters.record.write();
@@ -136,7 +136,9 @@ struct WgmmaGemm {
   }
 
   static DEVICE void stage_vectors(const Parameters& parameters, Memory& memory) {
-    for_each_tile(parameters, [&](const Tile& tile, int owner, int parity) {
+    for_each_item(parameters, [&](const Schedule& at, int owner, int parity) {
+      if (at.is_tail()) return;
+      const Tile tile = at.tile(rank());
       Team& team = memory.team[owner];
       isa::mbarrier_wait(&team.vectors_empty, parity ^ 1);
       team.vectors.load(parameters.epilogue, tile, isa::thread_index() - 32, vector_threads);
@@ -151,7 +153,11 @@ struct WgmmaGemm {
     Atom atom(warp % team_warps / 4 * slabs, warp % 4);
     WarpEpilogue<Config, Atom, Config::spare_registers> epilogue(
         atom, parameters.epilogue, &parameters.out_map, memory.staging[warp % storing_warps]);
-    for_each_tile(parameters, [&](const Tile& tile, int owner, int parity) {
+    const auto handover = [&](int tail) {
+      return Handover<Atom>(parameters.tails, (tail * cluster_blocks + rank()) * team_warps + warp);
+    };
+    for_each_item(parameters, [&](const Schedule& at, int owner, int parity) {
+      const Tile tile = at.tile(rank());
       if (teams > 1 && owner != own) return ring.skip(tile);
       // A barrier knows only its phase's parity, so a team must not look a lap ahead in the ring.
       if constexpr (teams > 1) isa::mbarrier_wait(&team.turn, own == 0 ? parity ^ 1 : parity);
@@ -161,6 +167,14 @@ struct WgmmaGemm {
             if (teams > 1 && isa::lane_index() == 0)
               isa::mbarrier_arrive(&memory.team[teams - 1 - own].turn);
           });
+      if constexpr (Config::balanced) {
+        if (at.is_tail()) return handover(at.tail()).send(atom);
+#pragma unroll 1
+        for (uint32 tail = at.first_tail(); tail < parameters.tails.count;
+             tail += parameters.tails.tiles.value) {
+          handover(tail).add_to(atom);
+        }
+      }
       if constexpr (Vectors::needed) isa::mbarrier_wait(&team.vectors_full, parity);
       epilogue.run(team.vectors, tile);
       if constexpr (Vectors::needed) isa::mbarrier_arrive(&team.vectors_empty);

@@ -125,7 +125,7 @@ class EmulatorDriver:
                 sm_count=self.info.sm_count,
                 reverse=self._reverse,
             )
-            fault = kernel.machine.run(grid)
+            fault = kernel.machine.run(grid, self._reverse and not source.waits_for_earlier_blocks)
         if fault is not None:
             raise DeviceError(f"{source.entry} faulted on the emulator: {fault}")
 

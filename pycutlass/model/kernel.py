@@ -29,3 +29,4 @@ class Kernel:
     threads: int
     shared_bytes: int = 0
     cluster_blocks: int = 1
+    waits_for_earlier_blocks: bool = False

@@ -1,5 +1,7 @@
 """`plan`."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from pycutlass.model.errors import ArgumentValueError
@@ -9,59 +11,82 @@ from pycutlass.ops.gemm import prepare, split_arguments
 from pycutlass.ops.operands import describe
 
 
-class Plan:
+# A partial, because calling one costs the host a third of a microsecond less than `__call__`.
+class Plan(partial[Any]):
     """What `pycutlass.plan` returns. `kernel` and `device` say what it chose.
 
     Call it as gemm, with arrays of the examples' shapes and types. What a call leaves out is taken
     from the examples, except for `out`: without it the result is a new array.
     """
 
-    def __init__(self, a: Any, b: Any, c: Any, stream: Any, arguments: dict[str, Any]) -> None:
-        given = prepare(a, b, c, **arguments)
-        arguments = arguments | {"out_dtype": given.result.dtype, "device": given.driver}
-        example = prepare(a, b, c, **arguments)  # as later calls will ask for it
-        with example.driver.activated():
-            example.load()
-        self.kernel: str = example.choice.name
-        self.device: str = example.driver.info.label
-        self._example, self._c, self._stream = example, c, stream
-        self._arguments = arguments | {"out": None}
-        self._values, self._options = split_arguments(None, None, c, self._arguments)
-        self._checked_call = example
-        self._replays: list[Any] = [None, None]  # with `out`, and without
+    kernel: str
+    device: str
 
-    def __call__(
-        self, a: Any, b: Any, c: Any = None, *, out: Any = None, stream: Any = None, **changes: Any
+    def __repr__(self) -> str:
+        return f"<plan for {self.kernel} on {self.device}>"
+
+
+def plan(a: Any, b: Any, c: Any = None, *, stream: Any = None, **arguments: Any) -> Plan:
+    """Check, choose and compile for gemm's arguments, and return a callable. Nothing is run."""
+    general = _GeneralPath(a, b, c, stream, arguments)
+    replays = general.replays
+
+    def run(
+        a: Any, b: Any, c: Any = None, *, out: Any = None, stream: Any = None, **changes: Any
     ) -> Any:
-        is_usual = c is None and stream is None and not changes
         if (
-            is_usual
-            and (replay := self._replays[out is None])
+            c is None
+            and stream is None
+            and not changes
+            and (replay := replays[out is None])
             and (result := replay(a, b, out)) is not None
         ):
             return result
-        if changes or c is not None:
+        return general.run(a, b, c, out, stream, changes)
+
+    planned = Plan(run)
+    planned.kernel, planned.device = general.example.choice.name, general.example.driver.info.label
+    return planned
+
+
+class _GeneralPath:
+    def __init__(self, a: Any, b: Any, c: Any, stream: Any, arguments: dict[str, Any]) -> None:
+        given = prepare(a, b, c, **arguments)
+        arguments = arguments | {"out_dtype": given.result.dtype, "device": given.driver}
+        self.example = prepare(a, b, c, **arguments)  # as later calls will ask for it
+        with self.example.driver.activated():
+            self.example.load()
+        self._c, self._stream = c, stream
+        self._arguments = arguments | {"out": None}
+        self._values, self._options = split_arguments(None, None, c, self._arguments)
+        self._checked_call = self.example
+        self.replays: list[Callable[..., Any] | None] = [None, None]  # with `out`, and without
+
+    def run(self, a: Any, b: Any, c: Any, out: Any, stream: Any, changes: dict[str, Any]) -> Any:
+        is_usual = c is None and not changes
+        if is_usual:
+            values, options = {**self._values, "a": a, "b": b}, self._options
+        else:
             values, options = split_arguments(
                 a, b, self._c if c is None else c, self._arguments | changes
             )
-        else:
-            values, options = {**self._values, "a": a, "b": b}, self._options
         if out is not None:
             values["out"] = out
         descriptions, words = describe(values)
         call = call_for(tuple(values), descriptions, options)
         if call is not self._checked_call:
             self._checked_call = self._checked(call)
-        result = call.run(values, words, self._stream if stream is None else stream)
-        if is_usual and self._stream is None and call.is_on_torch_alone:
-            from pycutlass.ops.torch_replay import TorchReplay
+        stream = self._stream if stream is None else stream
+        result = call.run(values, words, stream)
+        if is_usual and stream is None and call.is_on_torch_alone:
+            from pycutlass.ops.torch_replay import torch_replay
 
-            self._replays[out is None] = TorchReplay(call, values).run
+            self.replays[out is None] = torch_replay(call, values)
         return result
 
     def _checked(self, call: Call) -> Call:
         for name, operand in call.operands.items():
-            example = self._example.operands.get(name)
+            example = self.example.operands.get(name)
             if (
                 isinstance(operand, View)
                 and isinstance(example, View)
@@ -72,11 +97,3 @@ class Plan:
                     f"for {example.dtype.name} of shape {example.shape}; make another plan"
                 )
         return call
-
-    def __repr__(self) -> str:
-        return f"<plan for {self.kernel} on {self.device}>"
-
-
-def plan(a: Any, b: Any, c: Any = None, *, stream: Any = None, **arguments: Any) -> Plan:
-    """Check, choose and compile for gemm's arguments, and return a callable. Nothing is run."""
-    return Plan(a, b, c, stream, arguments)

@@ -1,6 +1,9 @@
-"""A plan's shortest path: PyTorch tensors like the last call's, on PyTorch's own stream."""
+"""A plan's shortest path: PyTorch tensors like the last call's, on PyTorch's own stream.
 
-from collections.abc import Mapping
+It is a closure, because reading attributes would cost a twentieth of the whole call.
+"""
+
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -18,66 +21,60 @@ from pycutlass.runtime.cuda.launch import CudaLaunch, Queue
 _MOST_ADDRESS_SETS = 256
 _address_of = torch.Tensor.data_ptr
 
+_Key = tuple[int, ...]  # the stream, and the addresses of the result, the operands and scratch
 
-class TorchReplay:
-    """Checks types, shapes and strides in one C++ call, and looks up ready launches by address."""
 
-    def __init__(self, call: Call, values: Mapping[str, Any]) -> None:
-        assert isinstance(call.driver, CudaDriver)
-        self._call, self._driver = call, call.driver
-        self._descriptions = describe(values)[0]
-        self._values = {
-            name: None if name in ("a", "b", "out") else value for name, value in values.items()
-        }
-        self._examples = tuple(v for v in self._values.values() if isinstance(v, torch.Tensor))
-        a, b, out = values["a"], values["b"], values.get("out")
-        self._packed = b.description if isinstance(b, PackedWeight) else None
-        tensors = (
-            a,
-            b.storage if self._packed else b,
-            *self._examples,
-            *([] if out is None else [out]),
-        )
-        guards = torch._C._dynamo.guards.TensorGuards
-        self._matches = guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
-        self._current_stream = partial(torch._C._cuda_getCurrentRawStream, call.driver.ordinal)
-        shape, scratch_shape = call.result.shape, (call.program.scratch_bytes,)
-        self._new_result = partial(
-            empty_on_gpu, shape, *allocation_arguments(shape, call.result.dtype)
-        )
-        self._scratch = (
-            (scratch_shape, *allocation_arguments(scratch_shape, UINT8))
-            if call.program.scratch_bytes
-            else None
-        )
-        self._queues: dict[tuple[int, ...], tuple[Queue, ...]] = {}
+def torch_replay(call: Call, values: Mapping[str, Any]) -> Callable[[Any, Any, Any], Any]:
+    """Checks types, shapes and strides in one C++ call, and looks up ready launches by address.
 
-    def run(self, a: Any, b: Any, out: Any) -> Any:
-        """The result, or None if the call needs the general path. `out` is None if it was then."""
+    It takes a, b and `out`, which is None if it was in `values`. It returns the result, or None if
+    the call needs the general path.
+    """
+    assert isinstance(call.driver, CudaDriver)
+    ready = _ReadyLaunches(call, call.driver, values)
+    find_queues = ready.queues.get
+    examples = tuple(v for v in ready.others.values() if isinstance(v, torch.Tensor))
+    packed = values["b"].description if isinstance(values["b"], PackedWeight) else None
+    matches = torch._C._dynamo.guards.TensorGuards(
+        values["a"],
+        values["b"].storage if packed else values["b"],
+        *examples,
+        *([values["out"]] if "out" in values else []),
+        dynamic_dims_sizes=None,
+        dynamic_dims_strides=None,
+    ).check
+    current_stream = partial(torch._C._cuda_getCurrentRawStream, call.driver.ordinal)
+    new_result, new_scratch = (
+        partial(empty_on_gpu, shape, *allocation_arguments(shape, dtype))
+        for shape, dtype in (
+            (call.result.shape, call.result.dtype),
+            ((call.program.scratch_bytes,), UINT8),
+        )
+    )
+    needs_scratch = call.program.scratch_bytes > 0
+
+    def replay(a: Any, b: Any, out: Any) -> Any:
         weight = b
-        if self._packed:
-            if type(b) is not PackedWeight or b.description != self._packed:
+        if packed:
+            if type(b) is not PackedWeight or b.description != packed:
                 return None
             weight = b.storage
-        others = self._examples if out is None else (*self._examples, out)
-        if not (self._matches(a, weight, *others) if others else self._matches(a, weight)):
+        if examples:
+            if not matches(a, weight, *examples, *(() if out is None else (out,))):
+                return None
+        elif not (matches(a, weight) if out is None else matches(a, weight, out)):
             return None
         try:
-            result = self._new_result() if out is None else out
-            key: tuple[int, ...] = (
-                self._current_stream(),
-                result.data_ptr(),
-                a.data_ptr(),
-                weight.data_ptr(),
-            )
-            if self._examples:
-                key += tuple(map(_address_of, self._examples))
-            if self._scratch:
-                scratch = empty_on_gpu(*self._scratch)
-                key += (scratch.data_ptr(),)
+            result = new_result() if out is None else out
+            key: _Key = (current_stream(), _address_of(result), _address_of(a), _address_of(weight))
+            if examples:
+                key += tuple(map(_address_of, examples))
+            if needs_scratch:
+                scratch = new_scratch()
+                key += (_address_of(scratch),)
         except torch.OutOfMemoryError:
             return None
-        queues = self._queues.get(key) or self._fix(key, a, b, out)
+        queues = find_queues(key) or ready.add(key, a, b, out)
         # Under another context the first launch is refused; the general path makes ours current.
         if not queues or queues[0]()[0] is not SUCCESS:
             return None
@@ -86,22 +83,34 @@ class TorchReplay:
                 checked(queue())
         return result
 
-    def _fix(self, key: tuple[int, ...], a: Any, b: Any, out: Any) -> tuple[Queue, ...]:
+    return replay
+
+
+class _ReadyLaunches:
+    def __init__(self, call: Call, driver: CudaDriver, values: Mapping[str, Any]) -> None:
+        self._call, self._driver = call, driver
+        self._descriptions = describe(values)[0]
+        self.others = {
+            name: None if name in ("a", "b", "out") else value for name, value in values.items()
+        }
+        self.queues: dict[_Key, tuple[Queue, ...]] = {}
+
+    def add(self, key: _Key, a: Any, b: Any, out: Any) -> tuple[Queue, ...]:
         stream, result, scratch = key[0], key[1], key[-1]
         if int(cu.cuCtxGetCurrent()[1] or 0) != self._driver.context_address:
             return ()
         descriptions, words = describe(
-            {**self._values, "a": a, "b": b} | ({} if out is None else {"out": out})
+            {**self.others, "a": a, "b": b} | ({} if out is None else {"out": out})
         )
         if descriptions != self._descriptions:  # aligned differently
             return ()
         bound = self._call.bind_as_planned((*words, result) if out is None else words, scratch)
-        if len(self._queues) >= _MOST_ADDRESS_SETS:
-            self._queues.clear()
+        if len(self.queues) >= _MOST_ADDRESS_SETS:
+            self.queues.clear()
         queues = tuple(
             launch.fixed(block, stream)
             for launch, _, block in bound
             if isinstance(launch, CudaLaunch)
         )
-        self._queues[key] = queues
+        self.queues[key] = queues
         return queues

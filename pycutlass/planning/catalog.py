@@ -48,7 +48,8 @@ TILINGS: tuple[Tiling, ...] = (
 # A name spells its kernel out, so it keeps working even if it leaves the list above.
 _NAME = re.compile(
     r"""(?P<family>simt|mma|wgmma) _(?P<tile>\d{1,3}x\d{1,3}x\d{1,3})
-        _(?: warp(?P<warp>\d{1,3}x\d{1,3}) | (?P<schedule>[a-z]+) (?:_cluster(?P<cluster>\dx\d))? )
+        _(?: warp(?P<warp>\d{1,3}x\d{1,3}) | (?P<schedule>[a-z]+) (?:_cluster(?P<cluster>\dx\d))?
+            (?P<balanced>_balanced)? )
         (?P<swapped>_swapped)? (?:_split(?P<slices>[1-9]\d{0,2}))?""",
     re.VERBOSE | re.ASCII,
 )
@@ -62,7 +63,9 @@ def parse_choice(name: object) -> Choice:
         tiling = (
             MultistageTiling(match["family"], m, n, k_bytes, along_m, along_n)
             if match["warp"]
-            else WgmmaTiling("wgmma", m, n, k_bytes, match["schedule"], along_m, along_n)
+            else WgmmaTiling(
+                "wgmma", m, n, k_bytes, match["schedule"], along_m, along_n, bool(match["balanced"])
+            )
         )
         slices = int(match["slices"] or 1)
         if tiling.is_well_formed() and slices <= MOST_SLICES:

@@ -1,5 +1,6 @@
 """Which kernel does a problem."""
 
+from dataclasses import replace
 from math import prod
 
 from pycutlass.model.device import DeviceInfo
@@ -9,6 +10,7 @@ from pycutlass.model.view import ceil_div
 from pycutlass.planning.catalog import MOST_SLICES, TILINGS, parse_choice
 from pycutlass.planning.cost import CostModel
 from pycutlass.planning.tiling import FAMILIES, Choice, Tiling
+from pycutlass.planning.wgmma import WgmmaTiling
 
 _LEAST_SLICE_BYTES = 512
 _TALL_TILE = 128
@@ -79,7 +81,17 @@ def _costs(
             repacking = model.repacking(tiling)
             for slices in _slice_counts(problem, tiling, device) if may_split else [1]:
                 costs[Choice(tiling, swapped, slices)] = repacking + model.estimate(tiling, slices)
+            if balanced := _balanced(problem, tiling, device):
+                costs[Choice(balanced, swapped)] = repacking + model.estimate(balanced, 1)
     return costs
+
+
+def _balanced(problem: Problem, tiling: Tiling, device: DeviceInfo) -> Tiling | None:
+    """Its balanced form, if that has tails to share out."""
+    if not isinstance(tiling, WgmmaTiling) or len(problem.batch) > 2:
+        return None
+    balanced = replace(tiling, balanced=True)
+    return balanced if balanced.is_well_formed() and balanced.tails(problem, device) else None
 
 
 def _should_swap(problem: Problem) -> bool:

@@ -90,6 +90,10 @@ class CostModel:
         waves = ceil_div(items, places)
         busy = items / waves / places
         stages = ceil_div(self._k_bytes, tiling.k_bytes * slices)
+        last_stages = stages
+        if isinstance(tiling, WgmmaTiling) and (tails := tiling.tails(problem, device)):
+            last_stages = tails.last_wave_stages
+            busy = items * stages / ((waves - 1) * stages + tails.head) / places
         result_size = (sum_type(problem.a.dtype) if slices > 1 else problem.out.dtype).itemsize
         if isinstance(tiling, WgmmaTiling):
             multiply = stages * self._wgmma_stage(
@@ -100,7 +104,7 @@ class CostModel:
                 hidden = _slowest(FIT.sharpness, multiply, FIT.turn_store * store)
                 cycles = (waves - 1) * hidden + multiply + FIT.turn_store * store
             else:
-                cycles = waves * (multiply + store + FIT.tile)
+                cycles = (waves - 1 + last_stages / stages) * multiply + waves * (store + FIT.tile)
             start = FIT.launch + FIT.cluster_launch * (tiling.cluster != (1, 1))
         else:
             assert isinstance(tiling, MultistageTiling)

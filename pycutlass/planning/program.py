@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import product
+from math import prod
 
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.kernel import Kernel, TypeName
@@ -11,8 +12,9 @@ from pycutlass.model.problem import Problem, Term
 from pycutlass.model.types import INT64, is_integer, sum_type
 from pycutlass.model.view import WIDEST_ACCESS, View, ceil_div, round_up
 from pycutlass.planning.passes import Arena, repack_steps, row_sum_steps
-from pycutlass.planning.steps import SCRATCH, FinishStep, ProductStep, Program, Step
+from pycutlass.planning.steps import SCRATCH, FinishStep, Handover, ProductStep, Program, Step
 from pycutlass.planning.tiling import Choice, Tiling, epilogue_constants, most_vector_bytes
+from pycutlass.planning.wgmma import COOPERATING_WARPS, WgmmaTiling
 
 _FINISH_TILE = (4, 128)
 
@@ -91,11 +93,21 @@ class _Builder:
         slices = ceil_div(problem.k, slice_k)
         sums = self._as_partial_sums(problem, slices) if slices > 1 else problem
         kernel = tiling.kernel(sums, self.device)
+        parts = list(_batches(sums))
+        handover = self._handover(parts[0], tiling) if slices == 1 else None
         self.steps += [
-            ProductStep(kernel, part, tiling, slices, slice_k) for part in _batches(sums)
+            ProductStep(kernel, part, tiling, slices, slice_k, handover) for part in parts
         ]
         if slices > 1:
             self.finish(problem, sums.out, slices)
+
+    def _handover(self, problem: Problem, tiling: Tiling) -> Handover | None:
+        tails = tiling.tails(problem, self.device) if isinstance(tiling, WgmmaTiling) else None
+        if tails is None:
+            return None
+        blocks = tails.total * prod(tiling.cluster)
+        sums = self.scratch.take(sum_type(problem.a.dtype), (blocks * tiling.m * tiling.n,))
+        return Handover(tails, sums, self.scratch.take(INT64, (blocks * COOPERATING_WARPS,)))
 
     def _as_partial_sums(self, problem: Problem, slices: int) -> Problem:
         dtype = sum_type(problem.a.dtype)

@@ -1,13 +1,23 @@
 """The kernel launches that a call is made of. Every view here has two batch dimensions."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pycutlass.model.kernel import Kernel
 from pycutlass.model.problem import Problem
 from pycutlass.model.view import View
+from pycutlass.planning.tails import Tails
 from pycutlass.planning.tiling import Tiling
 
 SCRATCH = "scratch"  # the slot of a call's temporary memory
+
+
+class Handover(NamedTuple):
+    """A balanced kernel's tails, and where their sums and flags go."""
+
+    tails: Tails
+    sums: View
+    flags: View
 
 
 @dataclass(frozen=True)
@@ -19,6 +29,7 @@ class ProductStep:
     tiling: Tiling
     slices: int
     slice_k: int
+    handover: Handover | None = None
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,19 @@
 """The wgmma family's rules: see ptx/kernels/wgmma_gemm.cuh."""
 
 from dataclasses import dataclass
+from math import prod
 
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.kernel import Kernel
 from pycutlass.model.problem import Problem
 from pycutlass.model.types import FLOAT32, FLOAT64
 from pycutlass.model.view import WIDEST_ACCESS, View, ceil_div
+from pycutlass.planning.tails import Tails, share_tails
 from pycutlass.planning.tiling import Reading, Tiling, has_whole_chunks, most_vector_bytes
 
 # Each schedule's multiplying warpgroups, and the teams that they form.
 SCHEDULES = {"solo": (1, 1), "cooperative": (2, 1), "pingpong": (2, 2)}
+COOPERATING_WARPS = 8
 BLOCK_K_BYTES = 128
 SHORT_K_BYTES = 8192
 _STAGING_BYTES = 4096
@@ -31,11 +34,13 @@ class WgmmaTiling(Tiling):
     schedule: str
     cluster_m: int = 1
     cluster_n: int = 1
+    balanced: bool = False
 
     @property
     def name(self) -> str:
         cluster = f"_cluster{self.cluster_m}x{self.cluster_n}" if self.cluster != (1, 1) else ""
-        return f"wgmma_{self.m}x{self.n}x{self.k_bytes}_{self.schedule}{cluster}"
+        balanced = "_balanced" if self.balanced else ""
+        return f"wgmma_{self.m}x{self.n}x{self.k_bytes}_{self.schedule}{cluster}{balanced}"
 
     @property
     def cluster(self) -> tuple[int, int]:
@@ -54,6 +59,7 @@ class WgmmaTiling(Tiling):
             and self.n in range(16, 257, 16)
             and self.k_bytes in (128, 256, 512)
             and self.cluster in ((1, 1), (2, 1), (1, 2))
+            and (self.schedule == "cooperative" or not self.balanced)
         )
 
     def objection(self, problem: Problem, device: DeviceInfo) -> str | None:
@@ -124,6 +130,16 @@ class WgmmaTiling(Tiling):
         )
         return not self.promotes(problem) and self.sum_registers(problem) > 160 and not is_plain
 
+    def tails(self, problem: Problem, device: DeviceInfo) -> Tails | None:
+        if not self.balanced:
+            return None
+        items = prod(problem.batch) * (
+            ceil_div(problem.m, self.m * self.cluster_m)
+            * ceil_div(problem.n, self.n * self.cluster_n)
+        )
+        stages = ceil_div(problem.k * problem.a.dtype.itemsize, self.k_bytes)
+        return share_tails(items, device.sm_count // prod(self.cluster), stages)
+
     def kernel(self, problem: Problem, device: DeviceInfo) -> Kernel:
         warpgroups, teams = SCHEDULES[self.schedule]
         # Each block costs 1 KiB more than it asks for.
@@ -134,6 +150,7 @@ class WgmmaTiling(Tiling):
             "teams": teams,
             "cluster_m": self.cluster_m,
             "cluster_n": self.cluster_n,
+            "balanced": self.balanced,
             "promote": self.promotes(problem),
             "spare_registers": self.spare_registers(problem),
             "staging_bytes": _STAGING_BYTES,
@@ -147,4 +164,5 @@ class WgmmaTiling(Tiling):
             128 * (1 + warpgroups),
             shared_bytes,
             self.cluster_m * self.cluster_n,
+            waits_for_earlier_blocks=self.balanced,
         )

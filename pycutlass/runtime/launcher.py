@@ -8,7 +8,7 @@ from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.kernel import Kernel
 from pycutlass.model.problem import Problem
 from pycutlass.model.view import View
-from pycutlass.planning.steps import FinishStep, PassStep, ProductStep, Step
+from pycutlass.planning.steps import FinishStep, Handover, PassStep, ProductStep, Step
 from pycutlass.planning.strips import cut_strips
 from pycutlass.planning.wgmma import BLOCK_K_BYTES, WgmmaTiling
 from pycutlass.runtime import parameters
@@ -40,7 +40,13 @@ def _source(kernel: Kernel, layout: type[ctypes.Structure]) -> KernelSource:
     entry = f"pycutlass_{kernel.name}"
     text = instantiate(entry, kernel.template, dict(kernel.constants), layout)
     return KernelSource(
-        entry, kernel.header, text, kernel.threads, kernel.shared_bytes, kernel.cluster_blocks
+        entry,
+        kernel.header,
+        text,
+        kernel.threads,
+        kernel.shared_bytes,
+        kernel.cluster_blocks,
+        kernel.waits_for_earlier_blocks,
     )
 
 
@@ -99,7 +105,19 @@ class Launcher:
             return work_items
         self._set_tensor_maps(problem, tiling)
         self._set_cache_policy(problem, tiling)
-        return min(work_items, together) * cluster_blocks
+        fields.tails.first_item = work_items
+        if step.handover:
+            self._set_tails(step.handover, tiling.k_bytes // problem.a.dtype.itemsize)
+        return min(work_items + int(fields.tails.helpers), together) * cluster_blocks
+
+    def _set_tails(self, handover: Handover, stage_k: int) -> None:
+        field, tails = self._block.fields.tails, handover.tails
+        self._block.set_address(field, "sums", handover.sums)
+        self._block.set_address(field, "flags", handover.flags)
+        field.count, field.helpers = tails.total, tails.helpers
+        field.first_item -= tails.tiles
+        field.tiles = Divisor.of(tails.tiles)
+        field.k_begin, field.k_length = tails.head * stage_k, tails.length * stage_k
 
     def _set_cache_policy(self, problem: Problem, tiling: WgmmaTiling) -> None:
         fields, out = self._block.fields, problem.out

@@ -37,6 +37,10 @@ class ParameterBlock:
         self._addresses.append((position + Span.begin.offset, view.slot, span.start))
         self._addresses.append((position + Span.end.offset, view.slot, span.stop))
 
+    def set_address(self, holder: ctypes.Structure, name: str, view: View) -> None:
+        position = self._position(holder) + getattr(type(holder), name).offset
+        self._addresses.append((position, view.slot, view.offset))
+
     def set_map(self, field: TensorMap, view: View, shape: TensorMapShape) -> None:
         self._maps.append((self._position(field), view, shape))
 

@@ -71,6 +71,19 @@ class Raster(Structure):
     )
 
 
+class Tails(Structure):
+    _fields_ = (
+        ("sums", c_uint64),
+        ("flags", c_uint64),
+        ("count", c_int32),
+        ("helpers", c_int32),
+        ("first_item", c_int32),
+        ("tiles", Divisor),
+        ("k_begin", c_int32),
+        ("k_length", c_int32),
+    )
+
+
 class EpilogueParameters(Structure):
     _fields_ = (
         ("out", Matrix),
@@ -110,6 +123,7 @@ class _UnpaddedWarpSpecialized(Structure):
         ("prefetch_k", c_int32),
         ("b_is_read_once", c_int32),
         ("epilogue", EpilogueParameters),
+        ("tails", Tails),
         ("record", c_uint64),
     )
 

@@ -22,6 +22,7 @@ class KernelSource:
     threads: int
     shared_bytes: int = 0
     cluster_blocks: int = 1
+    waits_for_earlier_blocks: bool = False
 
 
 def _declare(name: str, value: Constant) -> str:

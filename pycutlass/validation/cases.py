@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import cache
 from itertools import cycle
+from math import prod
 
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.problem import ACTIVATIONS
@@ -69,6 +70,10 @@ class Case:
         if self.family == "wgmma":  # persistent blocks must come round to a third tile
             many = (5 * device.sm_count // choice.slices,)
             shapes.append(Shape(5, 9, 3 * tile_k - 1, many, many))
+        if "_balanced" in self.kernel:  # after a whole wave, helpers take several tails each
+            places = device.sm_count // prod(choice.tiling.cluster)
+            many = (places + 3 * places // 4,)
+            shapes.append(Shape(m - 3, 9, _RING_BYTES // size - 5, many, many))
 
         def with_columns(shape: Shape) -> Shape:
             columns = shape.n | 1 if self.odd_columns else round_up(shape.n, 16)
@@ -150,6 +155,21 @@ def _splits_and_swaps() -> Iterator[Case]:
     yield Case("wgmma_128x128x128_pingpong", "float8_e4m3fn", "float8_e4m3fn", "bfloat16")
 
 
+def _balanced() -> Iterator[Case]:
+    yield Case("wgmma_128x128x128_cooperative_balanced", odd_columns=True)
+    yield Case(
+        "wgmma_128x256x128_cooperative_cluster2x1_balanced", out="bfloat16", epilogue="linear"
+    )
+    yield Case(
+        "wgmma_128x208x128_cooperative_cluster1x2_balanced_swapped",
+        "bfloat16",
+        "bfloat16",
+        "bfloat16",
+    )
+    e4m3 = "float8_e4m3fn"
+    yield Case("wgmma_256x96x128_cooperative_cluster1x2_balanced", e4m3, e4m3, "float32")
+
+
 def _listed_tilings() -> Iterator[Case]:
     """Everything that the planner may pick, with the types and epilogues taken in turn."""
     variants = cycle(
@@ -169,5 +189,12 @@ def _listed_tilings() -> Iterator[Case]:
 @cache
 def all_cases() -> tuple[Case, ...]:
     """For every device; `Case.runs_on` says which of them one can do."""
-    groups = (_types(), _layouts(), _epilogues(), _splits_and_swaps(), _listed_tilings())
+    groups = (
+        _types(),
+        _layouts(),
+        _epilogues(),
+        _splits_and_swaps(),
+        _balanced(),
+        _listed_tilings(),
+    )
     return tuple(dict.fromkeys(case for group in groups for case in group))

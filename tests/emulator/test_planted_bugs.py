@@ -16,6 +16,7 @@ SIMT = "simt_64x64x64_warp32x32"
 MMA = "mma_64x64x128_warp32x32"
 WGMMA = "wgmma_128x128x128_cooperative"
 CLUSTERED = "wgmma_128x128x128_cooperative_cluster2x1"
+BALANCED = "wgmma_128x192x128_cooperative_balanced"
 WRONG_ANSWER = "wrong answer"
 
 
@@ -54,6 +55,12 @@ BUGS = {
         r"least\(rows, parameters_\.m - row\)",
         "rows",
         "store_global .* outside every allocation",
+    ),
+    "flag never raised": Bug(
+        BALANCED,
+        "epilogue/handover.cuh",
+        r"isa::raise_flag\(flag_, raised\(\)\);",
+        symptom="no earlier block raised",
     ),
     "missing wait for a full stage": Bug(
         WGMMA,

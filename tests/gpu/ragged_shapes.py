@@ -43,6 +43,7 @@ def cases():
     yield Case("wgmma_64x64x256_solo_swapped", out="bfloat16", epilogue="linear")
     yield Case("wgmma_128x128x128_pingpong", "float8_e4m3fn", "float8_e4m3fn", "bfloat16")
     yield Case("wgmma_128x128x128_cooperative_cluster2x1")
+    yield Case("wgmma_128x128x128_cooperative_balanced", out="bfloat16", epilogue="linear")
     yield Case("wgmma_128x144x128_cooperative_cluster1x2_swapped", odd_columns=True)
 
 

@@ -133,6 +133,29 @@ def test_split_k_replays_in_a_graph_with_the_same_bits(gpu, torch):
         torch.testing.assert_close(eager.double(), x.double() @ w.T.double(), atol=0.02, rtol=0)
 
 
+def test_a_balanced_kernel_gives_the_same_bits_in_replays_and_on_two_streams(gpu, torch):
+    if gpu.info.capability != 90:
+        pytest.skip("needs Hopper")
+    x, w = (torch.randn(n, 8192, device="cuda").bfloat16() for n in (777, 3584))
+    kernel = "wgmma_128x256x128_cooperative_cluster2x1_balanced"
+    planned = pycutlass.plan(x, w.T, out_dtype="float32", kernel=kernel)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = planned(x, w.T)
+    streams = [torch.cuda.Stream(), torch.cuda.Stream(priority=-1)]
+    for _ in range(4):
+        x.copy_(torch.randn_like(x))
+        graph.replay()
+        torch.cuda.synchronize()
+        results = []
+        for stream in streams * 10:
+            with torch.cuda.stream(stream):
+                results.append(planned(x, w.T))
+        torch.cuda.synchronize()
+        assert all(torch.equal(result, captured) for result in results)
+        torch.testing.assert_close(captured.double(), x.double() @ w.T.double(), atol=0.05, rtol=0)
+
+
 def test_cupy_captures_a_call_that_needs_scratch(cupy, random):
     a, b = operands(random, k=515)
     x, w = cupy.asarray(a), cupy.asarray(b.T).T

@@ -74,6 +74,12 @@ uint32 shared_address(const void* pointer) {
   return static_cast<const char*>(pointer) - self->block->shared + first_shared_address;
 }
 
+// Clusters run one after another, so a flag that is not yet raised never will be.
+void wait_for_flag(const uint64* flag, uint64 value) {
+  require_global(flag, sizeof(*flag), sizeof(*flag), "wait_for_flag");
+  if (*flag != value) fault("waits for a flag that no earlier block raised");
+}
+
 void cp_async(void* target, const void* source, int bytes, int valid) {
   if (valid < 0 || valid > bytes) fault("cp_async of %d bytes has %d valid", bytes, valid);
   require_shared(target, bytes, bytes, "cp_async");

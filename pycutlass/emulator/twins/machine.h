@@ -31,6 +31,7 @@ int warp_index();
 void* checked_global(const void* pointer, int bytes, const char* instruction);
 void* checked_shared(const void* pointer, int bytes, const char* instruction);
 uint32 shared_address(const void* pointer);
+void wait_for_flag(const uint64* flag, uint64 value);
 
 void cp_async(void* target, const void* source, int bytes, int valid);
 void cp_async_commit();

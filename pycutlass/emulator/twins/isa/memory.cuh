@@ -41,6 +41,9 @@ DEVICE void store_shared(void* target, T value) {
   *static_cast<T*>(machine::checked_shared(target, sizeof(T), "store_shared")) = value;
 }
 
+DEVICE void raise_flag(uint64* flag, uint64 value) { store_global(flag, value); }
+using machine::wait_for_flag;
+
 DEVICE void prefetch_to_l2(const void*) {}
 
 }  // namespace pycutlass::isa

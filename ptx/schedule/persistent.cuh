@@ -1,0 +1,73 @@
+// The work items of one persistent cluster: every `places`-th tile of the raster.
+//
+// A balanced kernel also employs the clusters that its last wave would leave idle. These helpers
+// sum the tail of K for that wave's tiles. All the tails cover the same few stretches of K, so
+// clusters that run together still share operands in L2, which evenly cut stream-K loses.
+#pragma once
+#include "schedule/raster.cuh"
+
+namespace pycutlass {
+
+// Items from `raster.work_items` on are tails.
+template <class Config>
+class PersistentSchedule {
+  static constexpr int cluster_blocks = Config::cluster_m * Config::cluster_n;
+
+ public:
+  // Helpers are the first blocks of the grid. So a block waits only for blocks that started before
+  // it, and cannot hang however few SMs the kernel is given.
+  DEVICE PersistentSchedule(const Raster& raster, const Tails& tails)
+      : raster_(raster), tails_(tails), item_(place()) {
+    if constexpr (Config::balanced) {
+      item_ += (is_helper() ? places() : 0) - tails.helpers;
+      if (is_tail()) turn_to_tails();
+    }
+  }
+
+  DEVICE bool has_work() const {
+    return item_ < uint32(raster_.work_items) + (Config::balanced ? tails_.count : 0);
+  }
+
+  DEVICE void advance() {
+    if (is_tail()) {
+      item_ += tails_.helpers;
+    } else {
+      item_ += places();
+      if (is_tail()) turn_to_tails();
+    }
+  }
+
+  DEVICE bool is_tail() const { return Config::balanced && item_ >= raster_.work_items; }
+  DEVICE int tail() const { return item_ - raster_.work_items; }
+
+  // This tile's tails are every `tails.tiles`-th from here. It is negative if there are none.
+  DEVICE int first_tail() const { return Config::balanced ? int(item_) - tails_.first_item : -1; }
+
+  DEVICE Tile tile(int rank) const {
+    int stretch = tail();
+    const int item = is_tail() ? tails_.first_item + tails_.tiles.split(stretch) : item_;
+    Tile tile = tile_of<Config::tile_m, Config::tile_n, Config::cluster_m, Config::cluster_n>(
+        raster_, item, rank);
+    if (is_tail()) {
+      tile.k_begin = tails_.k_begin + stretch * tails_.k_length;
+      tile.k_length = least(tails_.k_length, raster_.k - tile.k_begin);
+    } else if (first_tail() >= 0) {
+      tile.k_length = tails_.k_begin;
+    }
+    return tile;
+  }
+
+ private:
+  static DEVICE uint32 place() { return isa::block_index() / cluster_blocks; }
+  static DEVICE uint32 places() { return isa::grid_blocks() / cluster_blocks; }
+  DEVICE bool is_helper() const { return place() < tails_.helpers; }
+  DEVICE void turn_to_tails() {
+    item_ = raster_.work_items + (is_helper() ? place() : tails_.count);
+  }
+
+  const Raster& raster_;
+  const Tails& tails_;
+  uint32 item_;
+};
+
+}  // namespace pycutlass

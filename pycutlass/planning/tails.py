@@ -1,0 +1,41 @@
+"""How a balanced kernel shares out its last wave: see ptx/schedule/persistent.cuh."""
+
+from typing import NamedTuple
+
+from pycutlass.model.view import ceil_div
+
+# Writing a tile's sums, and reading them back, in the time that the ring takes for one stage.
+_SEND_STAGES = 3
+RECEIVE_STAGES = 3
+_MOST_PER_TILE = 3
+
+
+class Tails(NamedTuple):
+    """Lengths count stages of the ring, and a tile is a whole cluster's."""
+
+    tiles: int  # in the last wave
+    helpers: int
+    per_tile: int
+    length: int
+    head: int  # what is left to a tile's own cluster
+
+    @property
+    def total(self) -> int:
+        return self.tiles * self.per_tile
+
+    @property
+    def last_wave_stages(self) -> int:
+        return self.head + self.per_tile * RECEIVE_STAGES
+
+
+def share_tails(items: int, places: int, stages: int) -> Tails | None:
+    """The longest tails that the helpers finish in time, or None if they can finish none."""
+    tiles = items % places
+    helpers = places - tiles
+    options = []
+    for per_tile in range(1, _MOST_PER_TILE + 1) if tiles else ():
+        rounds = ceil_div(tiles * per_tile, helpers)
+        length = (stages - rounds * _SEND_STAGES) // (rounds + per_tile)
+        if length > 0:
+            options.append(Tails(tiles, helpers, per_tile, length, stages - per_tile * length))
+    return min(options, key=lambda tails: tails.last_wave_stages, default=None)
