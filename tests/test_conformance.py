@@ -2,6 +2,7 @@ import re
 
 import numpy as np
 import pytest
+from cards import CARDS
 from support import ROOT, run_python
 
 from pycutlass.emulator.driver import EmulatorDriver
@@ -38,6 +39,13 @@ def test_cases_cover_every_type_and_activation():
     for family in KERNELS:
         missing = {dtype.name for dtype in INPUT_TYPES} - {c.a for c in cases if c.family == family}
         assert missing == ({"float64"} if family == "wgmma" else set())
+
+
+def test_a_card_gets_the_cases_that_it_can_run_and_hopper_gets_all():
+    assert all(case.runs_on(CARDS["sm_90a"]) for case in all_cases())
+    on_turing = {case.kernel for case in all_cases() if case.runs_on(CARDS["sm_75"])}
+    assert KERNELS["simt"] in on_turing
+    assert on_turing.isdisjoint({KERNELS["mma"], "simt_128x128x32_warp64x32"})
 
 
 def test_a_result_that_is_never_written_fails(emulator, monkeypatch):

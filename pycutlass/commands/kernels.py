@@ -8,10 +8,9 @@ import click
 from pycutlass.commands.printing import aligned, device_record, echo_json, json_option
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.errors import EmulatorWarning
-from pycutlass.model.formulate import Options, formulate
-from pycutlass.model.types import INPUT_TYPES, DType
-from pycutlass.model.view import View
+from pycutlass.model.types import INPUT_TYPES
 from pycutlass.planning.catalog import MOST_SLICES, TILINGS
+from pycutlass.planning.choose import objection_to_type
 from pycutlass.planning.tiling import Tiling
 from pycutlass.runtime.devices import emulator_driver, requested_device, resolve_device
 
@@ -20,9 +19,10 @@ _LEGEND = f"""\
 * only with allow_tf32    + only with fast_accum
 
 Pass a name, or its family (simt, mma or wgmma), as --kernel or kernel=. A name gives the block's
-tile: rows x columns x bytes of K. Either suffix, or both in this order, may follow it:
-  _swapped  computes the transposed product, so that the tile's rows run along N
-  _splitN   cuts K into N slices (2 to {MOST_SLICES}) and adds their sums in a fixed order"""
+tile: rows x columns x bytes of K. These suffixes may follow it, in this order:
+  _balanced  (cooperative only) lets SMs that the last wave leaves idle sum the tails of its K
+  _swapped   computes the transposed product, so that the tile's rows run along N
+  _splitN    cuts K into N slices (2 to {MOST_SLICES}) and adds their sums in a fixed order"""
 
 
 @click.command()
@@ -46,10 +46,12 @@ def describe_kernel(tiling: Tiling, device: DeviceInfo) -> dict[str, Any]:
     needs = {}
     for dtype in INPUT_TYPES:
         for opt_in in (None, *_OPT_INS):
-            if _objection(tiling, dtype, opt_in, most_capable) is None:
+            if objection_to_type(tiling, dtype, opt_in, most_capable) is None:
                 needs[dtype] = opt_in
                 break
-    objections = {dtype.name: _objection(tiling, dtype, needs[dtype], device) for dtype in needs}
+    objections = {
+        dtype.name: objection_to_type(tiling, dtype, needs[dtype], device) for dtype in needs
+    }
     return {
         "name": tiling.name,
         "family": tiling.family,
@@ -58,12 +60,6 @@ def describe_kernel(tiling: Tiling, device: DeviceInfo) -> dict[str, Any]:
         "runs_here": None in objections.values(),
         "refused_here": {name: reason for name, reason in objections.items() if reason},
     }
-
-
-def _objection(tiling: Tiling, dtype: DType, opt_in: str | None, device: DeviceInfo) -> str | None:
-    operands = {name: View.dense(name, dtype, (1024, 1024)) for name in ("a", "b")}
-    options = Options(allow_tf32=opt_in == "allow_tf32", fast_accum=opt_in == "fast_accum")
-    return tiling.objection(formulate(operands, options)[0].simplified(), device)
 
 
 def _row(record: dict[str, Any]) -> tuple[str, str, str]:

@@ -5,8 +5,10 @@ from math import prod
 
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.errors import ArgumentValueError
+from pycutlass.model.formulate import Options, formulate
 from pycutlass.model.problem import Problem
-from pycutlass.model.view import ceil_div
+from pycutlass.model.types import DType
+from pycutlass.model.view import View, ceil_div
 from pycutlass.planning.catalog import MOST_SLICES, TILINGS, parse_choice
 from pycutlass.planning.cost import CostModel
 from pycutlass.planning.tiling import FAMILIES, Choice, Tiling
@@ -14,6 +16,7 @@ from pycutlass.planning.wgmma import WgmmaTiling
 
 _LEAST_SLICE_BYTES = 512
 _TALL_TILE = 128
+_LEAST_BALANCING_GAIN = 1.04  # a smaller estimated gain is as often a loss
 
 
 def choose(problem: Problem, device: DeviceInfo, kernel: str | None) -> Choice:
@@ -34,6 +37,15 @@ def choose(problem: Problem, device: DeviceInfo, kernel: str | None) -> Choice:
         f"kernel {kernel!r} cannot do this product: {objection}; "
         "leave kernel out to get one that can"
     )
+
+
+def objection_to_type(
+    tiling: Tiling, dtype: DType, opt_in: str | None, device: DeviceInfo
+) -> str | None:
+    """Why it cannot multiply this type there. `opt_in` is allow_tf32, fast_accum or nothing."""
+    operands = {name: View.dense(name, dtype, (1024, 1024)) for name in ("a", "b")}
+    options = Options(allow_tf32=opt_in == "allow_tf32", fast_accum=opt_in == "fast_accum")
+    return tiling.objection(formulate(operands, options)[0].simplified(), device)
 
 
 def rank(problem: Problem, device: DeviceInfo, family: str | None = None) -> list[Choice]:
@@ -82,7 +94,8 @@ def _costs(
             for slices in _slice_counts(problem, tiling, device) if may_split else [1]:
                 costs[Choice(tiling, swapped, slices)] = repacking + model.estimate(tiling, slices)
             if balanced := _balanced(problem, tiling, device):
-                costs[Choice(balanced, swapped)] = repacking + model.estimate(balanced, 1)
+                estimate = _LEAST_BALANCING_GAIN * model.estimate(balanced, 1)
+                costs[Choice(balanced, swapped)] = repacking + estimate
     return costs
 
 

@@ -31,7 +31,8 @@ class BurnPath:
         return "int32" if self.operand_type == "int8" else "float32"
 
     def kernel_on(self, device: DeviceInfo) -> str | None:
-        return next((name for name in self.kernels if Case(name).runs_on(device)), None)
+        able = (name for name in self.kernels if Case(name, self.operand_type).runs_on(device))
+        return next(able, None)
 
     def shape_on(self, device: DeviceInfo) -> BurnShape:
         """Whole tiles, in whole waves where the SMs come in fours."""

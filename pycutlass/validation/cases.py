@@ -11,6 +11,7 @@ from pycutlass.model.problem import ACTIVATIONS
 from pycutlass.model.types import parse_type
 from pycutlass.model.view import round_up
 from pycutlass.planning.catalog import TILINGS, parse_choice
+from pycutlass.planning.choose import objection_to_type
 from pycutlass.validation.cases_operands import Shape
 
 # One kernel of each family that takes every type which the family does.
@@ -51,9 +52,8 @@ class Case:
         return "-".join([self.kernel, self.a, self.b, self.out, *unusual])
 
     def runs_on(self, device: DeviceInfo) -> bool:
-        if self.family == "wgmma":
-            return device.capability == 90
-        return self.family == "simt" or device.capability >= (89 if "float8" in self.a else 80)
+        tiling = parse_choice(self.kernel).tiling
+        return objection_to_type(tiling, parse_type("a", self.a), self.option, device) is None
 
     def shapes(self, device: DeviceInfo) -> list[Shape]:
         """Less than a tile, whole tiles, ragged on every side, and batches."""
