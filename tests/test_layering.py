@@ -11,7 +11,7 @@ PYTHON_LAYERS = [
     {"planning"},
     {"runtime", "emulator"},
     {"ops"},
-    {"bench", "validation"},
+    {"bench", "validation", "torch"},
     {"commands"},
 ]
 CUDA_LAYERS = [

@@ -135,9 +135,9 @@ struct Span {
   const char *begin, *end;
 };
 
-// For the passes that rearrange or add up one operand.
+// For the passes that rearrange, add up or quantise one operand.
 struct PassParameters {
-  Matrix source, target;
+  Matrix source, target, scales;
   Span readable;
   int32 rows, columns;
   int32 runs_beside;  // it needs nothing from the pass before it, which has itself waited

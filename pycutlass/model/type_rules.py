@@ -10,7 +10,7 @@ from pycutlass.model.view import Number, Operand, View
 
 _ALLOWED = {
     "a": types.INPUT_TYPES,
-    "b": types.INPUT_TYPES,
+    **dict.fromkeys(("b", "x", "w", "w_gate", "w_up"), types.INPUT_TYPES),
     "c": types.ADDEND_TYPES,
     "out": types.RESULT_TYPES,
     "zero_point_a": types.INTEGER_TYPES,

@@ -59,29 +59,36 @@ def repack_steps(source: View, target: View) -> list[PassStep]:
             _TURNED_COLUMNS * 128,
         )
         across = ceil_div(columns, _TURNED_COLUMNS)
-        return _by_batch(
+        return by_batch(
             PassStep(kernel, source, target, across, across * ceil_div(rows * size, 128))
         )
     constants = (bits, ("block_chunks", _BLOCK_CHUNKS))
     kernel = Kernel("repack_rows", "kernels/repack.cuh", "RepackRows", constants, _THREADS)
     across = ceil_div(columns * size, WIDEST_ACCESS)
     blocks = ceil_div(rows * across, _BLOCK_CHUNKS)
-    return _by_batch(PassStep(kernel, source, target, across, blocks, _BLOCK_CHUNKS))
+    return by_batch(PassStep(kernel, source, target, across, blocks, _BLOCK_CHUNKS))
 
 
 def row_sum_steps(source: View, target: View) -> list[PassStep]:
     constants = (("T", TypeName(source.dtype.name)), ("block_rows", _SUMMED_ROWS))
     kernel = Kernel("row_sums", "kernels/row_sums.cuh", "RowSums", constants, 32 * _SUMMED_ROWS)
-    return _by_batch(PassStep(kernel, source, target, 1, ceil_div(source.shape[-2], _SUMMED_ROWS)))
+    return by_batch(PassStep(kernel, source, target, 1, ceil_div(source.shape[-2], _SUMMED_ROWS)))
 
 
-def _by_batch(step: PassStep) -> list[PassStep]:
-    source, target = step.source, step.target
-    if step.blocks_per_matrix == 0 or 0 in source.shape[:-1]:
+def by_batch(step: PassStep) -> list[PassStep]:
+    """One launch for each index of all but the last two batch dimensions."""
+    if step.blocks_per_matrix == 0 or 0 in step.source.shape[:-1]:
         return []
-    while len(source.shape) < 4:
-        source, target = source.with_axis(0), target.with_axis(0)
+
+    def part(view: View, index: tuple[int, ...]) -> View:
+        return view.broadcast_to((1,) * (4 - len(view.shape)) + view.shape).at(index)
+
     return [
-        replace(step, source=source.at(index), target=target.at(index))
-        for index in product(*map(range, source.shape[:-4]))
+        replace(
+            step,
+            source=part(step.source, index),
+            target=part(step.target, index),
+            scales=step.scales and part(step.scales, index),
+        )
+        for index in product(*map(range, step.source.shape[:-4]))
     ]

@@ -52,6 +52,7 @@ class PassStep:
     blocks_per_matrix: int
     block_units: int = 1
     runs_beside: bool = False  # it may start before the pass ahead of it has ended
+    scales: View | None = None  # quantize's second result
 
 
 Step = ProductStep | FinishStep | PassStep

@@ -72,6 +72,8 @@ class Launcher:
         outer, inner, fields.rows, fields.columns = step.source.shape
         self._block.set_matrix(fields.source, step.source)
         self._block.set_matrix(fields.target, step.target)
+        if step.scales:
+            self._block.set_matrix(fields.scales, step.scales)
         self._block.set_span(fields.readable, step.source)
         fields.runs_beside = step.runs_beside
         fields.across = Divisor.of(step.across)

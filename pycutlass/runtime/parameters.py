@@ -153,6 +153,7 @@ class PassParameters(Structure):
     _fields_ = (
         ("source", Matrix),
         ("target", Matrix),
+        ("scales", Matrix),
         ("readable", Span),
         ("rows", c_int32),
         ("columns", c_int32),

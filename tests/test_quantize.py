@@ -1,0 +1,66 @@
+import ml_dtypes
+import numpy as np
+import pytest
+from support import assert_equal, on_device
+
+import pycutlass
+
+LARGEST = {"int8": 127, "float8_e4m3fn": 448, "float8_e5m2": 57344}
+
+
+def assert_quantised(result, x, dtype):
+    q, scales = (item if isinstance(item, np.ndarray) else item.to_numpy() for item in result)
+    x = x.astype(np.float32)
+    wanted = np.abs(x).max(axis=-1, keepdims=True, initial=0) / np.float32(LARGEST[dtype])
+    wanted[wanted == 0] = 1
+    assert_equal(scales, wanted, "float32")
+    codes = np.clip(x / wanted, -LARGEST[dtype], LARGEST[dtype])
+    assert_equal(q, np.rint(codes) if dtype == "int8" else codes.astype(dtype), dtype)
+
+
+@pytest.mark.parametrize(
+    ("source", "dtype", "columns"),
+    [
+        ("bfloat16", "int8", (1, 7, 384, 1021)),
+        ("float16", "float8_e4m3fn", (1025, 4096)),
+        ("float32", "float8_e5m2", (8192, 12_345)),
+    ],
+)
+def test_codes_and_scales_are_those_of_the_formula(driver, random, source, dtype, columns):
+    for k in columns:
+        x = (random.standard_normal((6, k)) * 10.0 ** random.integers(-3, 4, (6, 1))).astype(source)
+        x[1], x[2, -1] = 0, -60000
+        assert_quantised(pycutlass.quantize(x, dtype, device=driver), x, dtype)
+
+
+@pytest.mark.parametrize("layout", ["rows", "columns", "skewed_rows", "reversed"])
+def test_what_lies_between_the_rows_is_not_seen(driver, random, layout):
+    x = random.standard_normal((9, 77)).astype(ml_dtypes.bfloat16)
+    assert_quantised(pycutlass.quantize(on_device(driver, x, layout)), x, "int8")
+
+
+@pytest.mark.parametrize("shape", [(5,), (0, 5), (3, 0), (2, 3, 2, 3, 5)])
+def test_any_number_of_dimensions_and_empty_ones(emulator, random, shape):
+    x = random.standard_normal(shape[::-1]).astype(ml_dtypes.bfloat16).T
+    assert_quantised(pycutlass.quantize(x, device=emulator), x, "int8")
+
+
+def test_a_row_that_is_not_finite_spoils_only_its_own_scale(driver):
+    x = np.array([[1, np.nan], [-np.inf, 2], [127, -3]], ml_dtypes.bfloat16)
+    q, scales = pycutlass.quantize(x, device=driver)
+    assert_equal(scales, [[np.nan], [np.inf], [1]])
+    assert_equal(q[2], [127, -3])
+
+
+@pytest.mark.parametrize(
+    ("x", "dtype", "message"),
+    [
+        (np.ones(3), "int8", "x has type float64; use one of float16, bfloat16, float32"),
+        (np.ones(3, "float32"), "uint8", "dtype is uint8; use one of int8"),
+        (1.5, "int8", "x is a float"),
+        (np.ones((), "float32"), "int8", "one dimension or more"),
+    ],
+)
+def test_bad_arguments_are_named(emulator, x, dtype, message):
+    with pytest.raises(pycutlass.Error, match=message):
+        pycutlass.quantize(x, dtype, device=emulator)
