@@ -1,6 +1,7 @@
 # Every target sets up .venv first. EXTRAS=dev,examples leaves the GPU packages out.
 PYTHON ?= python3
 VENV ?= .venv
+TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 
 HAS_GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
@@ -16,7 +17,7 @@ export PATH := $(if $(CUDA_HOME),$(CUDA_HOME)/bin:$(PATH),$(PATH):/usr/local/cud
 
 NATIVE_SOURCES = $(shell find ptx pycutlass tests -name '*.cuh' -o -name '*.cu' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: setup demo test lint format package-check
+.PHONY: setup torch demo test lint format package-check
 
 setup: $(INSTALLED)
 
@@ -31,6 +32,10 @@ ifneq ($(findstring gpu,$(EXTRAS)),)
 endif
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$(EXTRAS)]'
 	@touch $@
+
+# PyTorch can be gigabytes, so only this installs it. Without it, the tests that need it are skipped.
+torch: setup
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check '$(TORCH)'
 
 demo: setup
 	$(BIN)/pycutlass gemm --m 512 --n 512 --k 512 --dtype int8

@@ -1,0 +1,114 @@
+"""`torch.nn.Conv2d` in int8."""
+
+from typing import Any, Self
+
+import torch
+
+from pycutlass.model.errors import ArgumentValueError
+from pycutlass.torch.int8_layer import Int8Layer, check_counts, check_float_layer
+
+Pair = tuple[int, int]
+
+
+class Conv2d(Int8Layer):
+    """int8 weights with a scale for each output channel. Each image is quantised as it arrives."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int | Pair,
+        stride: int | Pair = 1,
+        padding: int | Pair | str = 0,
+        dilation: int | Pair = 1,
+        groups: int = 1,
+        bias: bool = True,
+        *,
+        device: Any = None,
+    ) -> None:
+        """A layer of zeros, to load a `state_dict` into."""
+        check_counts(in_channels=in_channels, out_channels=out_channels, groups=groups)
+        if in_channels % groups or out_channels % groups:
+            raise ArgumentValueError(
+                f"groups is {groups}; it must divide {in_channels} and {out_channels}, the channels"
+            )
+        kernel_size = _pair("kernel_size", kernel_size)
+        # Channels come last in the shape itself, because safetensors stores no strides.
+        super().__init__((out_channels, *kernel_size, in_channels // groups), bias, device)
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        self.kernel_size = kernel_size
+        self.stride, self.dilation = _pair("stride", stride), _pair("dilation", dilation)
+        self.padding = padding if padding in ("same", "valid") else _pair("padding", padding, 0)
+        if padding == "same" and self.stride != (1, 1):
+            raise ArgumentValueError(f"padding 'same' needs a stride of 1, not {stride}")
+
+    @classmethod
+    def from_float(cls, layer: Any) -> Self:
+        """A quantised copy of a `torch.nn.Conv2d`, on its device."""
+        check_float_layer(layer, torch.nn.Conv2d)
+        if layer.padding_mode != "zeros":
+            raise ArgumentValueError(f"its padding_mode is {layer.padding_mode!r}, not 'zeros'")
+        out_channels, group_channels, *kernel_size = layer.weight.shape
+        copy = cls(
+            group_channels * layer.groups,
+            out_channels,
+            tuple(kernel_size),
+            layer.stride,
+            layer.padding,
+            layer.dilation,
+            layer.groups,
+            layer.bias is not None,
+            device=layer.weight.device,
+        )
+        copy._copy_from(layer.weight.permute(0, 2, 3, 1), layer.bias)
+        return copy
+
+    def forward(self, input: Any) -> Any:  # PyTorch's name for it, which callers may use
+        if input.ndim not in (3, 4) or input.shape[-3] != self.in_channels:
+            raise ArgumentValueError(
+                f"the input has shape {tuple(input.shape)}, but the layer takes "
+                f"(N, {self.in_channels}, H, W) or ({self.in_channels}, H, W)"
+            )
+        images = input if input.ndim == 4 else input[None]
+        pixels = images.permute(0, 2, 3, 1)
+        integers, scales = torch.ops.pycutlass.quantize(pixels.flatten(1))
+        result = torch.ops.pycutlass.conv2d(
+            integers.view(pixels.shape).permute(0, 3, 1, 2),
+            self.weight_int8.permute(0, 3, 1, 2),
+            scale_x=scales.view(-1),
+            scale_w=self.weight_scale,
+            bias=self.bias,
+            stride=self.stride,
+            padding=self._flat_padding(),
+            dilation=self.dilation,
+            groups=self.groups,
+            out_dtype=input.dtype,
+        )
+        # The result has the input's memory format, as PyTorch's has: models call `.view` on it.
+        if images.stride(1) != 1:
+            result = result.contiguous()
+        return result if input.ndim == 4 else result[0]
+
+    def _flat_padding(self) -> tuple[int, ...]:
+        if not isinstance(self.padding, str):
+            return self.padding
+        if self.padding == "valid":
+            return (0, 0)
+        rows, columns = (self.dilation[axis] * (self.kernel_size[axis] - 1) for axis in (0, 1))
+        return (rows // 2, rows - rows // 2, columns // 2, columns - columns // 2)
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, "
+            f"stride={self.stride}, padding={self.padding!r}, dilation={self.dilation}, "
+            f"groups={self.groups}, bias={self.bias is not None}, int8"
+        )
+
+
+def _pair(name: str, value: Any, least: int = 1) -> Pair:
+    match value:
+        case int(both) | (int(both),) if both >= least:
+            return both, both
+        case (int(rows), int(columns)) if min(rows, columns) >= least:
+            return rows, columns
+    raise ArgumentValueError(f"{name} is {value!r}; use an int of at least {least}, or a pair")

@@ -1,0 +1,96 @@
+"""Each operator's result, without its values: what `torch.compile` traces with.
+
+Sizes may be symbolic. Only what a result's shape needs is checked here; the real call checks all.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from pycutlass.model.errors import ArgumentValueError
+from pycutlass.model.type_rules import result_type
+from pycutlass.model.types import parse_type
+from pycutlass.model.view import Number, Operand, View
+
+
+def gemm(a: Any, b: Any, **arguments: Any) -> Any:
+    return a.new_empty(_product_shape(a=a, b=b), dtype=_result_type(a, arguments))
+
+
+def gated_gemm(x: Any, w_gate: Any, w_up: Any, activation: str = "silu", **arguments: Any) -> Any:
+    dtype = _result_type(x, {**arguments, "activation": activation})
+    return x.new_empty(_product_shape(x=x, w_gate=w_gate), dtype=dtype)
+
+
+def grouped_gemm(a: Any, b: Any, ends: Any, **arguments: Any) -> Any:
+    _check_rank(2, a=a)
+    _check_rank(3, b=b)
+    return a.new_empty((a.shape[0], b.shape[2]), dtype=_result_type(a, arguments))
+
+
+def conv2d(
+    x: Any,
+    w: Any,
+    stride: Sequence[int] = (1, 1),
+    padding: Sequence[int] = (0, 0),
+    dilation: Sequence[int] = (1, 1),
+    **arguments: Any,
+) -> Any:
+    _check_rank(4, x=x, w=w)
+    if len(stride) != 2 or len(dilation) != 2 or min(*stride, *dilation) < 1:
+        raise ArgumentValueError(
+            f"stride is {stride} and dilation is {dilation}; each must be a positive int or a pair"
+        )
+    axes = zip(x.shape[2:], w.shape[2:], stride, padded_sides(padding), dilation, strict=True)
+    height, width = (
+        (size + sum(sides) - spacing * (taps - 1) - 1) // step + 1
+        for size, taps, step, sides, spacing in axes
+    )
+    dtype = _result_type(x, arguments)
+    return x.new_empty((x.shape[0], height, width, w.shape[0]), dtype=dtype).permute(0, 3, 1, 2)
+
+
+def quantize(x: Any, dtype: Any = None) -> tuple[Any, Any]:
+    scales = x.new_empty((*x.shape[:-1], 1), dtype=torch.float32)
+    return x.new_empty(x.shape, dtype=dtype or torch.int8), scales
+
+
+def padded_sides(padding: Sequence[int]) -> tuple[tuple[int, int], tuple[int, int]]:
+    """An operator's padding, which is flat, as ((top, bottom), (left, right))."""
+    match padding:
+        case (rows, columns):
+            return (rows, rows), (columns, columns)
+        case (top, bottom, left, right):
+            return (top, bottom), (left, right)
+    raise ArgumentValueError(
+        f"padding is {padding}; use an int, (rows, columns) or (top, bottom, left, right)"
+    )
+
+
+def _check_rank(rank: int, **tensors: Any) -> None:
+    for name, tensor in tensors.items():
+        if tensor.ndim != rank:
+            raise ArgumentValueError(f"{name} has {tensor.ndim} dimensions; it must have {rank}")
+
+
+def _product_shape(**operands: Any) -> tuple[Any, ...]:
+    for name, operand in operands.items():
+        if not operand.ndim:
+            raise ArgumentValueError(f"{name} is a single number; it needs one dimension or more")
+    a, b = (operand.shape for operand in operands.values())
+    return (*torch.broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+
+
+def _result_type(leading: Any, arguments: Mapping[str, Any]) -> Any:
+    operands: dict[str, Operand] = {
+        name: View.dense(name, parse_type(name, value.dtype), ())
+        for name, value in arguments.items()
+        if isinstance(value, torch.Tensor)
+    }
+    for name in ("alpha", "beta") if "c" in operands else ("alpha",):
+        is_integer = isinstance(arguments.get(name, 1), int | torch.SymInt)
+        operands[name] = Number(is_integer, is_zero=False, is_one=False)
+    dtype = parse_type("the first operand", leading.dtype)
+    result = result_type(dtype, operands, arguments.get("activation"), arguments.get("out_dtype"))
+    return getattr(torch, result.name)

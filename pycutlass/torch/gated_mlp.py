@@ -1,0 +1,56 @@
+"""A transformer's gated MLP in int8."""
+
+from typing import Any
+
+import torch
+
+from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
+from pycutlass.model.problem import ACTIVATIONS
+from pycutlass.torch.linear import Linear, quantized_rows
+
+
+class GatedMLP(torch.nn.Module):
+    """`down_proj(activation(gate_proj(x)) * up_proj(x))`, with the inner part as one product."""
+
+    def __init__(
+        self, gate_proj: Linear, up_proj: Linear, down_proj: Linear, activation: str = "silu"
+    ) -> None:
+        super().__init__()
+        layers = {"gate_proj": gate_proj, "up_proj": up_proj, "down_proj": down_proj}
+        for name, layer in layers.items():
+            if not isinstance(layer, Linear):
+                raise ArgumentTypeError(
+                    f"{name} is not a pycutlass.torch.Linear; make one with Linear.from_float"
+                )
+        gate, up, down = ((layer.in_features, layer.out_features) for layer in layers.values())
+        if gate != up or down[0] != up[1]:
+            raise ArgumentValueError(
+                f"the layers' (inputs, outputs) are {gate}, {up} and {down}; gate_proj and "
+                "up_proj must be alike, and down_proj must take their outputs"
+            )
+        if activation not in ACTIVATIONS:
+            raise ArgumentValueError(
+                f"activation is {activation!r}; use one of {', '.join(ACTIVATIONS)}"
+            )
+        self.gate_proj, self.up_proj, self.down_proj = gate_proj, up_proj, down_proj
+        self.activation = activation
+
+    def forward(self, x: Any) -> Any:
+        gate, up = self.gate_proj, self.up_proj
+        rows, scales = quantized_rows(x, gate.in_features)
+        hidden = torch.ops.pycutlass.gated_gemm(
+            rows,
+            gate.weight_int8.T,
+            up.weight_int8.T,
+            scale_x=scales,
+            scale_gate=gate.weight_scale,
+            scale_up=up.weight_scale,
+            bias_gate=gate.bias,
+            bias_up=up.bias,
+            activation=self.activation,
+            out_dtype=x.dtype,
+        )
+        return self.down_proj(hidden.view(*x.shape[:-1], gate.out_features))
+
+    def extra_repr(self) -> str:
+        return f"activation={self.activation!r}"

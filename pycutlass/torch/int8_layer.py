@@ -1,0 +1,99 @@
+"""What Linear and Conv2d share: an int8 weight with float32 scales, and its stored form."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import torch
+
+from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
+
+FORMAT_VERSION = 1
+_LARGEST = 127
+_LONGEST_SUM = (2**31 - 1) // _LARGEST**2
+_FLOAT_TYPES = (torch.float16, torch.bfloat16, torch.float32)
+
+
+class Int8Layer(torch.nn.Module):
+    """It has no `weight`, so that code which reads one fails instead of using unscaled integers."""
+
+    def __init__(self, shape: tuple[int, ...], bias: bool, device: Any) -> None:
+        """`shape` is the weight's, with output channels first."""
+        super().__init__()
+        if prod(shape[1:]) > _LONGEST_SUM:
+            raise ArgumentValueError(
+                f"each output sums {prod(shape[1:]):,} products, which could overflow int32; "
+                f"the limit is {_LONGEST_SUM:,}"
+            )
+        vector = {"size": shape[:1], "dtype": torch.float32, "device": device}
+        self.register_buffer("weight_int8", torch.zeros(shape, dtype=torch.int8, device=device))
+        self.register_buffer("weight_scale", torch.ones(**vector))
+        self.register_buffer("bias", torch.zeros(**vector) if bias else None)
+        # A tensor, because safetensors drops a state_dict's metadata.
+        version = torch.tensor(FORMAT_VERSION, dtype=torch.int32, device=device)
+        self.register_buffer("format_version", version)
+
+    def _copy_from(self, weight: Any, bias: Any) -> None:
+        rows = weight.detach().flatten(1).float()
+        scales = rows.abs().amax(dim=1) / _LARGEST
+        if not scales.isfinite().all():
+            raise ArgumentValueError("its weight holds NaN or infinity")
+        scales = torch.where(scales > 0, scales, 1)
+        integers = (rows / scales[:, None]).round_().clamp_(-_LARGEST, _LARGEST)
+        self.weight_int8.copy_(integers.reshape(weight.shape))
+        self.weight_scale.copy_(scales)
+        if bias is not None:
+            self.bias.copy_(bias.detach())
+
+    def _apply(self, fn: Callable[[Any], Any], recurse: bool = True) -> Any:
+        """Follow `.to()`, `.half()` and their kin to a device, but not to a type or a layout."""
+
+        def move(tensor: Any) -> Any:
+            moved = fn(tensor)
+            is_alike = moved.dtype == tensor.dtype and moved.stride() == tensor.stride()
+            return moved if is_alike else tensor.to(moved.device)
+
+        return super()._apply(move, recurse)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        if f"{prefix}weight" in state_dict:
+            raise ArgumentValueError(
+                f"{prefix}weight is a float layer's, but this layer is int8; load float weights "
+                "before converting the model"
+            )
+        version = int(state_dict.get(f"{prefix}format_version", FORMAT_VERSION))
+        if version != FORMAT_VERSION:
+            raise ArgumentValueError(
+                f"{prefix}format_version is {version}, but this pycutlass reads only version "
+                f"{FORMAT_VERSION}; upgrade it"
+            )
+        for name, own in self.named_buffers(recurse=False):
+            stored = state_dict.get(prefix + name, own)
+            if stored.dtype != own.dtype:
+                raise ArgumentTypeError(
+                    f"{prefix}{name} has type {stored.dtype}, not {own.dtype}; store and load an "
+                    "int8 layer's tensors without converting them"
+                )
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+
+def check_counts(**counts: Any) -> None:
+    for name, count in counts.items():
+        if not isinstance(count, int) or count < 1:
+            raise ArgumentValueError(f"{name} is {count!r}; it must be a positive int")
+
+
+def check_float_layer(layer: Any, expected: Any) -> None:
+    if not isinstance(layer, expected):
+        raise ArgumentTypeError(
+            f"layer is a {type(layer).__name__}; pass a torch.nn.{expected.__name__}"
+        )
+    weight = layer.weight
+    if type(weight) not in (torch.nn.Parameter, torch.Tensor) or weight.layout != torch.strided:
+        raise ArgumentTypeError(
+            f"its weight is a {type(weight).__name__}, not a plain dense tensor"
+        )
+    if weight.is_meta:
+        raise ArgumentValueError("its weight is on the meta device, so it has no values")
+    if weight.dtype not in _FLOAT_TYPES:
+        raise ArgumentTypeError(f"its weight is {weight.dtype}, not float16, bfloat16 or float32")
