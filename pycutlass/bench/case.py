@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from pycutlass.model import types
 from pycutlass.model.types import FLOAT32, INT8, DType
@@ -55,6 +55,9 @@ class Layout(NamedTuple):
 class Case:
     """`d = activation(alpha * scale_a * scale_b * a @ b + beta * c + bias)`"""
 
+    operation: ClassVar[str] = "gemm"
+    heading: ClassVar[str] = "MxNxK"  # says how to read `shape_label`
+
     m: int
     n: int
     k: int
@@ -83,6 +86,11 @@ class Case:
         is_bare = (self.alpha, self.beta) == (1, 0)
         factors = "" if is_bare else f" alpha={self.alpha} beta={self.beta}"
         return f"{self.shape_label} {self.a} {self.b} {self.d}{factors}"
+
+    @property
+    def product(self) -> "Case":
+        """Every workload has one, whose arithmetic and result are the same size as its own."""
+        return self
 
     @property
     def operations(self) -> int:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from pycutlass.bench.case import Case
+from pycutlass.bench.workload import Workload
 from pycutlass.model.device import DeviceInfo
 
 # Operations a clock on one SM's fastest unit, by bytes an element. Other chips' rates differ
@@ -34,11 +34,12 @@ class Ceilings(NamedTuple):
         # Memory moves data on both edges of its clock.
         return cls(device, 1e3 * kilohertz, 2e3 * memory_kilohertz * bus_bits / 8)
 
-    def seconds(self, case: Case) -> float | None:
+    def seconds(self, case: Workload) -> float | None:
         rates = _OPERATIONS.get(self.device.capability)
         if not (rates and self.clock_hertz and self.bytes_per_second):
             return None
-        size = case.a.dtype.itemsize
-        per_clock = rates["tf32" if case.allow_tf32 and size == 4 else size] * self.device.sm_count
-        arithmetic = case.operations / (per_clock * self.clock_hertz)
+        product = case.product
+        size = product.a.dtype.itemsize
+        per_sm = rates["tf32" if product.allow_tf32 and size == 4 else size]
+        arithmetic = product.operations / (per_sm * self.device.sm_count * self.clock_hertz)
         return max(arithmetic, case.matrix_bytes / self.bytes_per_second)

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pycutlass.bench.case import Case, Layout
+from pycutlass.bench.case import Layout
+from pycutlass.bench.grouped_case import GroupedCase
 from pycutlass.bench.rig import Rig, Storage
+from pycutlass.bench.workload import Workload
 from pycutlass.model.errors import DeviceMemoryError
 from pycutlass.model.types import UINT8, DType, is_integer
 from pycutlass.model.view import ceil_div, round_up
@@ -24,7 +26,7 @@ _SCALE = 2.0**-7  # brings sums of int8 products into the range of every result 
 
 
 class _PoolKey(NamedTuple):
-    role: str  # "values", "scales" or "results"
+    role: str  # "values", "scales", "ends" or "results"
     dtype: DType
 
 
@@ -43,7 +45,7 @@ class Operand(NamedTuple):
         return values
 
 
-OperandSet = dict[str, Operand]  # by gemm's names for them
+OperandSet = dict[str, Operand]  # by the operation's names for them
 
 
 def arrays_of(operands: OperandSet) -> dict[str, Any]:
@@ -53,6 +55,8 @@ def arrays_of(operands: OperandSet) -> dict[str, Any]:
 def _pool_key(name: str, layout: Layout) -> _PoolKey:
     if name == "out":
         return _PoolKey("results", UINT8)
+    if name == "ends":
+        return _PoolKey("ends", layout.dtype)
     return _PoolKey("scales" if name.startswith("scale") else "values", layout.dtype)
 
 
@@ -67,11 +71,11 @@ def _random_block(key: _PoolKey, length: int, seed: int) -> NDArray[Any]:
     return random.integers(limits.min, limits.max, length, key.dtype, endpoint=True)
 
 
-def input_bytes(case: Case) -> int:
+def input_bytes(case: Workload) -> int:
     return sum(layout.nbytes for name, layout in case.layouts().items() if name != "out")
 
 
-def _copies(case: Case, l2_bytes: int) -> dict[str, int]:
+def _copies(case: Workload, l2_bytes: int) -> dict[str, int]:
     """How many of each operand are rotated, so that no call finds its data in L2."""
     layouts = case.layouts()
     sets = min(ceil_div(ROTATED_L2S * l2_bytes, input_bytes(case)), MOST_SETS)
@@ -82,7 +86,7 @@ def _copies(case: Case, l2_bytes: int) -> dict[str, int]:
 class Pools:
     """Enough memory and data for any one of the cases at a time."""
 
-    def __init__(self, rig: Rig, cases: Iterable[Case], seed: int) -> None:
+    def __init__(self, rig: Rig, cases: Iterable[Workload], seed: int) -> None:
         self._rig = rig
         largest: Counter[_PoolKey] = Counter()
         for case in cases:
@@ -97,7 +101,7 @@ class Pools:
         if size > sys.maxsize:
             raise DeviceMemoryError(f"no GPU holds {size:,} bytes of operands; use smaller shapes")
         storage = self._rig.allocate(size)
-        if key.role == "results":
+        if key.role in ("results", "ends"):
             return storage, np.empty(0)
         block = _random_block(key, min(size // key.dtype.itemsize, _BLOCK_ELEMENTS), seed)
         for offset in range(0, size, block.nbytes):
@@ -105,7 +109,7 @@ class Pools:
             self._rig.driver.upload(storage.address + offset, piece, self._rig.timer.stream)
         return storage, block
 
-    def sets(self, case: Case) -> list[OperandSet]:
+    def sets(self, case: Workload) -> list[OperandSet]:
         """No two of them share an input."""
         copies = _copies(case, self._rig.driver.info.l2_bytes)
         used: Counter[_PoolKey] = Counter()
@@ -115,8 +119,11 @@ class Pools:
             (storage, block), offset = self._pools[key], used[key]
             used[key] += round_up(layout.nbytes, _ALIGNMENT)
             array = self._rig.window(storage, offset, layout)
-            start = offset // layout.dtype.itemsize
-            return Operand(array, storage.address + offset, layout, block, start)
+            address, start = storage.address + offset, offset // layout.dtype.itemsize
+            if isinstance(case, GroupedCase) and name == "ends":
+                block, start = case.ends, 0
+                self._rig.driver.upload(address, block, self._rig.timer.stream)
+            return Operand(array, address, layout, block, start)
 
         rotations = {
             name: [next_operand(name, layout) for _ in range(copies[name])]
@@ -124,5 +131,5 @@ class Pools:
         }
         return [
             {name: rotation[index % len(rotation)] for name, rotation in rotations.items()}
-            for index in range(copies["a"])
+            for index in range(max(copies.values()))
         ]

@@ -1,16 +1,19 @@
 """pycutlass as a contender: which kernels to enter, and the calls that run them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from pycutlass.bench.case import Case
+from pycutlass.bench.conv_case import ConvCase
+from pycutlass.bench.grouped_case import GroupedCase
 from pycutlass.bench.operands import OperandSet, arrays_of
 from pycutlass.bench.race import Candidate, Entrant, Refusal
 from pycutlass.bench.results import OURS
 from pycutlass.bench.rig import Rig
+from pycutlass.bench.workload import Workload
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.ops.call import Call
 from pycutlass.ops.gemm import gemm, prepare
@@ -24,16 +27,30 @@ from pycutlass.runtime.tuning import tuned_kernel
 OP_CLASSES = {"simt": ("simt",), "tensorop": ("mma", "wgmma")}
 
 
+def _functions(case: Workload) -> tuple[Callable[..., Any], Callable[..., Call]]:
+    """The one that does it, and the one that says how it would."""
+    if isinstance(case, ConvCase):
+        from pycutlass.ops import conv
+
+        return conv.conv2d, conv.prepare
+    if isinstance(case, GroupedCase):
+        from pycutlass.ops import grouped
+
+        return grouped.grouped_gemm, grouped.prepare
+    return gemm, prepare
+
+
 class Planner:
-    """What gemm would do with a case. It needs no operands, since it never reads them."""
+    """What we would do with a case. It needs no operands, since it never reads them."""
 
     def __init__(self, driver: Driver) -> None:
         self._nowhere = Buffer(driver, 1)
 
-    def call(self, case: Case, kernel: str | None = None) -> Call:
+    def call(self, case: Workload, kernel: str | None = None) -> Call:
         arrays = {
             name: DeviceArray(self._nowhere, *layout) for name, layout in case.layouts().items()
         }
+        _, prepare = _functions(case)
         return prepare(**arrays, **case.options(), kernel=kernel, device=self._nowhere.driver)
 
 
@@ -54,6 +71,10 @@ class KernelFilter:
         return " ".join(
             f"--{flag}={','.join(map(str, values))}" for flag, values in flags.items() if values
         )
+
+    def named_kernels(self) -> Sequence[str | None]:
+        """As `kernels`, for the other operations, which take only families and whole names."""
+        return [] if self.op_classes or self.slice_counts else self.patterns or [None]
 
     def kernels(self, default: Call) -> Sequence[str | None]:
         """The `kernel=` of each call to enter."""
@@ -90,17 +111,24 @@ def _matching(pattern: str, ranked: list[Choice], default: Call) -> list[Choice]
 
 
 def entrants(rig: Rig, planner: Planner, kernels: Sequence[str | None]) -> list[Entrant]:
-    def candidates(kernel: str | None, case: Case, _: OperandSet) -> list[Candidate]:
+    def candidates(kernel: str | None, case: Workload, _: OperandSet) -> list[Candidate]:
         arguments: dict[str, Any] = case.options() | rig.placement() | {"kernel": kernel}
+        function, _prepare = _functions(case)
 
         def call(operands: OperandSet) -> None:
-            gemm(**arrays_of(operands), **arguments)
+            function(**arrays_of(operands), **arguments)
 
-        planned = planner.call(case, kernel)
-        is_tuned = kernel is None and tuned_kernel(planned.problem, rig.driver.info)
+        try:
+            planned = planner.call(case, kernel)
+        except ArgumentValueError as error:
+            if kernel is None:
+                raise
+            raise Refusal(str(error)) from None
+        may_be_tuned = kernel is None and isinstance(case, Case)
+        is_tuned = may_be_tuned and tuned_kernel(planned.problem, rig.driver.info)
         return [Candidate(planned.choice.name, call, "from the tuning file" if is_tuned else "")]
 
-    def refuse(case: Case, _: OperandSet) -> list[Candidate]:
+    def refuse(case: Workload, _: OperandSet) -> list[Candidate]:
         raise Refusal("none of the kernels asked for can do this product")
 
     entered = [Entrant(OURS, partial(candidates, kernel)) for kernel in kernels]

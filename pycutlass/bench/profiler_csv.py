@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from pycutlass.bench import results
-from pycutlass.bench.results import Entry, Result
+from pycutlass.bench.peers import peers_work
+from pycutlass.bench.results import OURS, Entry, Result
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.runtime.atomic import write_atomically
 
@@ -19,9 +20,9 @@ _STATUSES = {results.NOT_SUPPORTED: "not_supported", results.FAILED: "internal"}
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def csv_path(output: str) -> Path:
+def csv_path(output: str, operation: str) -> Path:
     """As cutlass_profiler names it: the operation's kind goes before `.csv`."""
-    return Path(f"{output.removesuffix('.csv')}.gemm.csv")
+    return Path(f"{output.removesuffix('.csv')}.{operation}.csv")
 
 
 def _as_text(cell: str) -> str:
@@ -36,12 +37,12 @@ def _encoded(rows: Iterable[Sequence[object]]) -> bytes:
 
 
 def _row(number: int, result: Result, entry: Entry) -> list[object]:
-    case, seconds = result.case, entry.seconds
-    size = case.matrix_bytes
+    work = result.case if entry.provider == OURS else peers_work(result.case)
+    case, size, seconds = work.product, work.matrix_bytes, entry.seconds
     flops = case.operations + 2 * case.batch_count * case.m * case.n  # with alpha and beta's
     rates = (seconds * 1e3, size / 2**30 / seconds, flops / 1e9 / seconds) if seconds else None
     return [
-        *(number, entry.provider, "gemm", entry.kernel, entry.disposition),
+        *(number, entry.provider, work.operation, entry.kernel, entry.disposition),
         _STATUSES.get(entry.disposition, "success"),
         *(case.m, case.n, case.k, case.a, case.b, case.c or f"void:{case.d.order}", case.d),
         *(case.alpha, case.beta, case.batch_count, size, flops, flops // size),

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pycutlass.bench import results
-from pycutlass.bench.case import Case
 from pycutlass.bench.judge import Judge
 from pycutlass.bench.operands import OperandSet
 from pycutlass.bench.results import Entry, Settings
 from pycutlass.bench.rig import Rig
-from pycutlass.model.view import ceil_div
+from pycutlass.bench.workload import Workload
+from pycutlass.model.view import ceil_div, round_up
 from pycutlass.runtime import timing
 from pycutlass.runtime.timing import Replay
 
@@ -28,13 +29,21 @@ class Candidate(NamedTuple):
     kernel: str
     call: Callable[[OperandSet], object]  # queues the whole product on the rig's stream
     detail: str = ""
+    # For one that does not write `out`: replay its graph, then copy this set's result there.
+    collect: Callable[[Callable[[], object], OperandSet], None] | None = None
+
+
+class Work(NamedTuple):
+    case: Workload
+    sets: list[OperandSet]
 
 
 class Entrant(NamedTuple):
     """The fastest right one of its candidates stands for it."""
 
     provider: str
-    candidates: Callable[[Case, OperandSet], Sequence[Candidate]]
+    candidates: Callable[[Any, OperandSet], Sequence[Candidate]]  # of a case and example operands
+    own_work: Work | None = None  # if it does the race's work in another type
 
 
 class _Runner(NamedTuple):
@@ -50,10 +59,11 @@ def _stopped(provider: str, kernel: str, error: Exception) -> _Runner:
 
 
 class Race:
-    def __init__(self, rig: Rig, case: Case, sets: list[OperandSet], settings: Settings) -> None:
-        self._rig, self._case, self._sets, self._settings = rig, case, sets, settings
-        # A replay goes through the sets a whole number of times, so it ends on the last.
-        self._judge = Judge(rig, case, sets[-1], settings.seed) if settings.verify else None
+    def __init__(
+        self, rig: Rig, case: Workload, sets: list[OperandSet], settings: Settings
+    ) -> None:
+        self._rig, self._work, self._settings = rig, Work(case, sets), settings
+        self._judges: dict[Workload, Judge] = {}
         self._calls = 0  # in each replay; the first candidate settles it for all
 
     def run(self, entrants: Sequence[Entrant]) -> tuple[Entry, ...]:
@@ -76,11 +86,12 @@ class Race:
         return timing.burst_times(timer, replays, max(rounds, _FEWEST_ROUNDS))
 
     def _champion(self, entrant: Entrant) -> _Runner:
+        work = entrant.own_work or self._work
         try:
-            candidates = entrant.candidates(self._case, self._sets[0])
+            candidates = entrant.candidates(work.case, work.sets[0])
         except Exception as error:
             return _stopped(entrant.provider, "", error)
-        runners = [self._qualified(entrant.provider, candidate) for candidate in candidates]
+        runners = [self._qualified(entrant.provider, candidate, work) for candidate in candidates]
         # A wrong answer is timed only if there is no right one, and never counts.
         right = [runner for runner in runners if runner.entry.counts]
         able = right or [runner for runner in runners if runner.replay]
@@ -104,26 +115,35 @@ class Race:
         medians = {i: median([first[i], *times]) for i, times in zip(close, later, strict=True)}
         return min(medians, key=medians.__getitem__)
 
-    def _qualified(self, provider: str, candidate: Candidate) -> _Runner:
+    def _qualified(self, provider: str, candidate: Candidate, work: Work) -> _Runner:
         """The very graph that will be timed is the one whose answer is checked."""
         try:
-            replay = self._captured(candidate)
+            replay = self._captured(candidate, work.sets)
+            objection = self._settings.verify and self._objection(candidate, replay, work)
         except Exception as error:
             self._rig.wait()  # raises if the GPU itself has faulted, after which nothing can run
             return _stopped(provider, candidate.kernel, error)
-        if self._judge and (objection := self._judge.objection(replay.graph)):
+        if objection:
             return _Runner(Entry(provider, candidate.kernel, results.INCORRECT, objection), replay)
-        disposition = results.PASSED if self._judge else results.NOT_VERIFIED
+        disposition = results.PASSED if self._settings.verify else results.NOT_VERIFIED
         return _Runner(Entry(provider, candidate.kernel, disposition, candidate.detail), replay)
 
-    def _captured(self, candidate: Candidate) -> Replay:
+    def _objection(self, candidate: Candidate, replay: Replay, work: Work) -> str:
+        # A replay goes through the sets a whole number of times, so it ends on the last.
+        case, last = work.case, work.sets[-1]
+        if case not in self._judges:
+            self._judges[case] = Judge(self._rig, case, last, self._settings.seed)
+        run = partial(candidate.collect, replay.graph, last) if candidate.collect else replay.graph
+        return self._judges[case].objection(run)
+
+    def _captured(self, candidate: Candidate, sets: list[OperandSet]) -> Replay:
         def call(index: int) -> None:
-            candidate.call(self._sets[index % len(self._sets)])
+            candidate.call(sets[index % len(sets)])
 
         call(0)  # compiling and loading cannot be captured
         self._rig.wait()
         if self._calls:
-            return Replay.of(self._rig.timer, call, self._calls)
-        replay = timing.calibrated(self._rig.timer, call, len(self._sets))
+            return Replay.of(self._rig.timer, call, round_up(self._calls, len(sets)))
+        replay = timing.calibrated(self._rig.timer, call, len(sets))
         self._calls = replay.calls
         return replay

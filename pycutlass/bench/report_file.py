@@ -8,6 +8,7 @@ from typing import Any
 
 from pycutlass.bench.case import TYPE_NAMES, TYPES, Case, Matrix
 from pycutlass.bench.results import Entry, Report, Result, Settings, score
+from pycutlass.bench.workload import OPERATIONS, Workload
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.runtime.atomic import write_atomically
 
@@ -32,14 +33,20 @@ def write_report(report: Report, path: Path) -> None:
         file.write(json.dumps(record, indent=1).encode() + b"\n")
 
 
-def _result_record(result: Result) -> dict[str, Any]:
-    case, peer = result.case, result.best_peer
+def _problem_record(case: Workload) -> dict[str, Any]:
+    if not isinstance(case, Case):
+        return vars(case) | {"dtype": TYPE_NAMES[case.dtype]}
     matrices = {name: (matrix := getattr(case, name)) and str(matrix) for name in _MATRICES}
-    bias = None if case.bias is None else TYPE_NAMES[case.bias]
+    return vars(case) | matrices | {"bias": None if case.bias is None else TYPE_NAMES[case.bias]}
+
+
+def _result_record(result: Result) -> dict[str, Any]:
+    peer = result.best_peer
     return {
         "suite": result.suite,
         "label": result.label,
-        "problem": vars(case) | matrices | {"bias": bias},
+        "operation": result.case.operation,
+        "problem": _problem_record(result.case),
         "rotated_bytes": result.rotated_bytes,
         "ceiling_seconds": result.ceiling_seconds,
         "best_peer": peer and peer.provider,
@@ -79,16 +86,28 @@ def _known(record_type: Any, record: dict[str, Any]) -> dict[str, Any]:
     return {item.name: record[item.name] for item in fields(record_type) if item.name in record}
 
 
-def _result(record: dict[str, Any]) -> Result:
-    problem = _known(Case, record["problem"])
+def _case(operation: str, record: dict[str, Any]) -> Workload:
+    kind = OPERATIONS[operation]
+    problem = _known(kind, record)
+    if kind is not Case:
+        dtype = TYPES[problem.pop("dtype")]
+        problem = {name: int(size) for name, size in problem.items()}
+        if min(problem.values()) < 1:
+            raise ValueError(f"a size of {operation} is not positive")
+        problem["dtype"] = dtype
+        return kind(**problem)
     problem |= {name: problem[name] and Matrix.parse(problem[name]) for name in _MATRICES}
     problem |= {name: int(problem[name]) for name in ("m", "n", "k", "batch_count")}
     problem["bias"] = problem["bias"] and TYPES[problem["bias"]]
+    return Case(**problem)
+
+
+def _result(record: dict[str, Any]) -> Result:
     ceiling = record["ceiling_seconds"]
     return Result(
         str(record["suite"]),
         str(record["label"]),
-        Case(**problem),
+        _case(record.get("operation", Case.operation), record["problem"]),
         tuple(map(_entry, record["entries"])),
         int(record["rotated_bytes"]),
         None if ceiling is None else float(ceiling),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from statistics import geometric_mean, median
 from typing import NamedTuple
 
-from pycutlass.bench.case import Case
+from pycutlass.bench.workload import Workload
 
 OURS = "pycutlass"
 # An entry's outcome, in the words of cutlass_profiler's Disposition.
@@ -42,7 +42,7 @@ def fastest(entries: Iterable[Entry]) -> Entry | None:
 class Result:
     suite: str
     label: str
-    case: Case
+    case: Workload
     entries: tuple[Entry, ...]
     rotated_bytes: int = 0
     ceiling_seconds: float | None = None  # the least that the card could take

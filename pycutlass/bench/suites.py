@@ -1,9 +1,12 @@
-"""The named lists of products. Shapes are (M, N, K)."""
+"""The named lists of work. Products' shapes are (M, N, K)."""
 
 from collections.abc import Iterable
 from typing import Any
 
 from pycutlass.bench.case import Case, Matrix
+from pycutlass.bench.conv_case import ConvCase
+from pycutlass.bench.grouped_case import GroupedCase
+from pycutlass.bench.workload import Workload
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.types import BFLOAT16, E4M3, FLOAT32, FLOAT64, INT8, INT32, DType
 
@@ -22,6 +25,11 @@ _OTHER_LAYERS = (
     *(_QWEN_7B[0], _QWEN_7B[2], _QWEN_7B[3]),
     *(_GEMMA_9B[0], _GEMMA_9B[1]),
     *(_LLAMA_70B[0], _LLAMA_70B[3]),
+)
+# ResNet-50's: channels, side, filters, the filter's side and stride.
+_RESNET = (
+    *((3, 224, 64, 7, 2), (64, 56, 64, 3, 1), (64, 56, 256, 1, 1), (128, 28, 128, 3, 1)),
+    *((256, 28, 256, 3, 2), (256, 14, 256, 3, 1), (1024, 14, 256, 1, 1), (512, 7, 512, 3, 1)),
 )
 
 
@@ -52,7 +60,7 @@ def _fp8(shapes: Iterable[Shape], fast_accum: bool = False) -> tuple[Case, ...]:
     return _cases(shapes, E4M3, BFLOAT16, scale_a="scalar", scale_b="scalar", fast_accum=fast_accum)
 
 
-SUITES = {
+GEMM_SUITES = {
     "int8": _cases(_cubes(1024, 2048, 4096, 8192), INT8, INT32),
     "int8-nn": _cases(_cubes(4096, 8192), INT8, INT32, "row"),
     "int8-ragged": _cases(_RAGGED, INT8, INT32),
@@ -72,14 +80,36 @@ SUITES = {
     "fp8-other": _fp8(_other_layers(2049, 777, 1023, 4099, 1531, 3001, 641)),
     HOST_SUITE: _cases(_cubes(64), BFLOAT16, BFLOAT16),
 }
+SUITES: dict[str, tuple[Workload, ...]] = {
+    **GEMM_SUITES,
+    "conv": tuple(ConvCase(64, *layer) for layer in _RESNET),
+    "grouped": (
+        GroupedCase(8, 8192, 14336, 4096),
+        GroupedCase(64, 8192, 1408, 2048),
+        GroupedCase(128, 1024, 1536, 2048),
+    ),
+    "conv-other": (
+        ConvCase(17, 128, 56, 256, 3, 1),
+        ConvCase(9, 192, 80, 384, 3, 2),
+        ConvCase(33, 48, 35, 64, 5, 1),
+        ConvCase(65, 576, 14, 96, 1, 1),
+    ),
+    "grouped-other": (
+        GroupedCase(32, 4099, 2880, 2880),
+        GroupedCase(64, 16001, 1024, 2048),
+        GroupedCase(16, 777, 4096, 6400),
+        GroupedCase(128, 97, 2048, 768),
+    ),
+}
 GROUPS = {
     "wide": ("float32", "tf32", "float64"),
-    "other": tuple(name for name in SUITES if name.endswith("-other")),
+    "other": tuple(name for name in GEMM_SUITES if name.endswith("-other")),
+    "gemm": tuple(GEMM_SUITES),
     "all": tuple(SUITES),
 }
 
 
-def named_suites(names: Iterable[str]) -> dict[str, tuple[Case, ...]]:
+def named_suites(names: Iterable[str]) -> dict[str, tuple[Workload, ...]]:
     """In the order asked for, each once."""
     chosen = [member for name in names for member in GROUPS.get(name, (name,))]
     for name in chosen:

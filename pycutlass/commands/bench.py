@@ -70,7 +70,7 @@ _SWITCH: dict[str, Any] = {"type": bool, "is_flag": False, "flag_value": True, "
 )
 @click.pass_context
 def bench(context: click.Context, /, **given: Any) -> None:
-    """Race gemm against cuBLASLt, PyTorch and Triton.
+    """Race pycutlass against cuBLASLt, cuDNN, PyTorch and Triton.
 
     \b
     pycutlass bench --suite int8,w8a8-decode --json report.json --plot ratios.png
@@ -131,13 +131,14 @@ def _measured_report(given: Mapping[str, Any]) -> Report:
     flags = (given[name] or () for name in ("kernels", "op_class", "split_k_slices"))
     kernel_filter = KernelFilter(*flags)
     settings = _settings(given, kernel_filter)
-    csv_paths = [csv_path(given["output"])] if given["output"] else []
-    _check_files(given, sum(map(len, suites.values())), *csv_paths)
-    csv_file = CsvFile(csv_paths[0], tags, given["append"]) if csv_paths else None
+    operations = dict.fromkeys(cases[0].operation for cases in suites.values())
+    csv_paths = {name: csv_path(given["output"], name) for name in operations if given["output"]}
+    _check_files(given, sum(map(len, suites.values())), *csv_paths.values())
+    csv_files = {name: CsvFile(path, tags, given["append"]) for name, path in csv_paths.items()}
 
     driver = chosen_driver(given["device"])
     require_real_time(driver)
-    run = Run(driver, suites, kernel_filter.kernels)
+    run = Run(driver, suites, kernel_filter.kernels, kernel_filter.named_kernels())
     if not any(job.kernels for job in run.jobs):
         raise click.UsageError(
             f"no kernel that can do these products matches {kernel_filter}; "
@@ -147,6 +148,6 @@ def _measured_report(given: Mapping[str, Any]) -> Report:
     peers = [name for name in given["peers"] or PEERS if name != "none"]
     with closing(followed(run, report, peers, given["json_path"])) as found:
         for result in found:
-            if csv_file and result.suite != HOST_SUITE:  # its times are not a GPU's
-                csv_file.add(result)
+            if csv_files and result.suite != HOST_SUITE:  # its times are not a GPU's
+                csv_files[result.case.operation].add(result)
     return report

@@ -9,6 +9,7 @@ import click
 
 from pycutlass.bench.case import TYPES, Case, Matrix
 from pycutlass.bench.suites import CUSTOM_SUITE, GROUPS, SUITES, named_suites
+from pycutlass.bench.workload import Workload
 from pycutlass.commands import bench_values as values
 from pycutlass.commands.bench_values import MOST_PRODUCTS, Tensor
 from pycutlass.model.errors import DeviceError
@@ -50,7 +51,7 @@ def _factor_option(name: str, text: str) -> Callable[[Function], Function]:
 
 _OPTIONS = (
     click.option("--suite", type=values.WORDS, help=f"Any of {', '.join([*SUITES, *GROUPS])}."),
-    click.option("--operation", metavar="Gemm", default="Gemm", help="The only one there is."),
+    click.option("--operation", metavar="Gemm", default="Gemm", help="Suites hold the others."),
     *map(_size_option, "mnk"),
     _tensor_option("a", "s8:row by default; or u8, f16, bf16, fe4m3, fe5m2, f32, tf32, f64."),
     _tensor_option("b", "A's type and column by default."),
@@ -76,9 +77,12 @@ def problem_options(function: Function) -> Function:
     return function
 
 
-def chosen_suites(given: Mapping[str, Any]) -> dict[str, tuple[Case, ...]]:
+def chosen_suites(given: Mapping[str, Any]) -> dict[str, tuple[Workload, ...]]:
     if given["operation"].lower() != "gemm":
-        raise click.UsageError(f"--operation={given['operation']} is not supported; only Gemm is")
+        raise click.UsageError(
+            f"--operation={given['operation']} is not supported; only Gemm is, and the others "
+            "are --suite conv and --suite grouped"
+        )
     if given["suite"]:
         if any(given[name] for name in PROBLEM_FLAGS):
             raise click.UsageError(

@@ -5,7 +5,7 @@ from pycutlass.bench.results import OURS, Entry, Report, Result, score
 from pycutlass.bench.suites import HOST_SUITE
 from pycutlass.commands.printing import aligned
 
-_HEADINGS = ("MxNxK", "kernel", "us", "Top/s", "ceiling", "best peer", "us", "ratio", "")
+_HEADINGS = ("kernel", "us", "Top/s", "ceiling", "best peer", "us", "ratio", "")
 
 
 def microseconds(seconds: float | None) -> str:
@@ -20,7 +20,7 @@ def _row(result: Result, entry: Entry) -> list[str]:
     seconds, peer, ratio = entry.seconds, result.best_peer, result.ratio_of(entry)
     rate = share = "-"
     if seconds and result.suite != HOST_SUITE:
-        rate = f"{result.case.operations / seconds / 1e12:.1f}"
+        rate = f"{result.case.product.operations / seconds / 1e12:.1f}"
     if seconds and result.ceiling_seconds:
         share = f"{result.ceiling_seconds / seconds:.0%}"
     remark = "loss" if ratio and ratio < 1 else "" if entry.counts else entry.disposition.upper()
@@ -54,7 +54,8 @@ def as_text(report: Report) -> str:
         rows = [_row(result, entry) for result in found for entry in result.ours]
         remarks = [note for result in found for note in notes(result)]
         title = f"{suite}: the host's time for one call" if suite == HOST_SUITE else suite
-        blocks.append("\n".join([title, aligned([_HEADINGS, *rows]), *remarks]))
+        headings = (found[0].case.heading, *_HEADINGS)
+        blocks.append("\n".join([title, aligned([headings, *rows]), *remarks]))
         mean, lowest, raced, shapes = score(found)
         scores.append([suite, figure(mean), figure(lowest), f"{raced} of {shapes}"])
     legend = "A ratio is the best peer's time over ours, and a score is their geometric mean."

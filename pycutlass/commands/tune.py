@@ -10,7 +10,7 @@ import click
 from pycutlass.bench.results import Result, Settings
 from pycutlass.bench.runner import Run
 from pycutlass.bench.search import shortlist, winner
-from pycutlass.bench.suites import HOST_SUITE
+from pycutlass.bench.suites import CUSTOM_SUITE, GEMM_SUITES, HOST_SUITE
 from pycutlass.commands.bench import FILE
 from pycutlass.commands.bench_problems import (
     PROBLEM_FLAGS,
@@ -29,6 +29,7 @@ from pycutlass.runtime.timing import require_real_time
 from pycutlass.runtime.tuning import Winner, keep_winners, problem_key, tuning_path
 
 _HEADINGS = ["MxNxK", "untuned kernel", "us", "kept kernel", "us", "speed-up"]
+_TUNABLE = {*GEMM_SUITES, CUSTOM_SUITE} - {HOST_SUITE}
 
 
 @click.command(cls=ProfilerCommand)
@@ -57,9 +58,13 @@ def tune(context: click.Context, /, json_path: Path | None, **given: Any) -> Non
         raise click.UsageError("say what to tune: --m, --n, --k and the types, or --suite")
     if json_path and given["compile_only"]:
         raise click.UsageError("--compile-only times nothing, so it cannot go with --json")
-    suites = {name: cases for name, cases in chosen_suites(given).items() if name != HOST_SUITE}
+    asked = chosen_suites(given)
+    suites = {name: cases for name, cases in asked.items() if name in _TUNABLE}
+    left_out = ", ".join(name for name in asked if name not in suites)
     if not suites:
-        raise click.UsageError(f"the suite {HOST_SUITE} has no kernels to tune")
+        raise click.UsageError(f"only gemm's kernels can be tuned, which rules out {left_out}")
+    if left_out:
+        click.echo(f"Only gemm's kernels can be tuned, which rules out {left_out}.", err=True)
     if json_path:
         check_writable(json_path)
     driver = chosen_driver(given["device"])

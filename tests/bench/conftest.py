@@ -1,5 +1,6 @@
 """Stand-ins for the GPU: the emulator does the work, and a scripted clock times it."""
 
+import ctypes
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from click.testing import CliRunner
 
 from pycutlass.bench import runner
 from pycutlass.bench.ceilings import Ceilings
-from pycutlass.bench.rig import Rig
+from pycutlass.bench.rig import Rig, Storage
 from pycutlass.commands import bench_problems
 from pycutlass.commands.main import main
 from pycutlass.emulator.driver import EmulatorDriver
@@ -59,6 +60,23 @@ def rig(timer, pauses):
     driver = EmulatorDriver()
     driver.info = replace(driver.info, name="Stand-in", l2_bytes=8192, emulated=False)
     return Rig(driver, timer)
+
+
+@pytest.fixture
+def torch_rig(rig):
+    """PyTorch's CPU tensors, laid over the emulator's memory, stand in for CUDA tensors."""
+    torch = pytest.importorskip("torch")
+    pytest.importorskip("cuda.bindings")
+    from pycutlass.bench.torch_rig import TorchRig
+
+    def allocate(size):
+        address = rig.driver.allocate(size, 0)
+        memory = (ctypes.c_char * size).from_address(address)
+        return Storage(torch.frombuffer(memory, dtype=torch.uint8), address)
+
+    rig.has_torch, rig.allocate, rig.window = True, allocate, TorchRig(rig.driver, rig.timer).window
+    rig.timer.charged = 0  # so that a capture runs its work's Python, as a real one does
+    return rig
 
 
 @pytest.fixture

@@ -5,6 +5,9 @@ import pytest
 
 from pycutlass import gemm
 from pycutlass.bench import rig as rig_module
+from pycutlass.bench.conv_case import ConvCase
+from pycutlass.bench.grouped_case import GroupedCase
+from pycutlass.bench.suites import SUITES
 from pycutlass.ops.gemm import prepare
 from pycutlass.runtime.arrays.device_array import DeviceArray
 from pycutlass.runtime.timing import time_launches
@@ -43,3 +46,14 @@ def test_gemm_finds_what_tune_kept(gpu, command):
     assert done.exit_code == 0, done.output
     call = prepare(np.ones((256, 2048), np.int8), np.ones((1024, 2048), np.int8).T, device=gpu)
     assert tuned_kernel(call.problem, gpu.info) == call.choice.name
+
+
+def test_conv_and_grouped_are_right_beside_their_peers(gpu, command, tmp_path, monkeypatch):
+    monkeypatch.setitem(SUITES, "conv", (ConvCase(16, 64, 56, 64, 3, 1),))
+    monkeypatch.setitem(SUITES, "grouped", (GroupedCase(8, 1000, 1024, 2048),))
+    done = command("bench", "--suite=conv,grouped", "--json=report.json")
+    assert done.exit_code == 0, done.output
+    for result in json.loads((tmp_path / "report.json").read_text())["results"]:
+        ours, *peers = (entry["disposition"] for entry in result["entries"])
+        assert ours == "passed"
+        assert set(peers) <= {"passed", "not_supported"}, result

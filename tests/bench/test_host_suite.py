@@ -1,27 +1,11 @@
-"""PyTorch's CPU tensors, laid over the emulator's memory, stand in for CUDA tensors."""
-
-import ctypes
 import json
 
-import pytest
-
 from pycutlass.bench import host_cost
-from pycutlass.bench.rig import Storage
 
 
-def test_gemm_and_a_plan_are_timed_beside_torch_mm(stand_in_gpu, command, tmp_path, monkeypatch):
-    torch = pytest.importorskip("torch")
-    pytest.importorskip("cuda.bindings")
-    from pycutlass.bench.torch_rig import TorchRig
-
-    rig = stand_in_gpu
-
-    def allocate(size):
-        address = rig.driver.allocate(size, 0)
-        memory = (ctypes.c_char * size).from_address(address)
-        return Storage(torch.frombuffer(memory, dtype=torch.uint8), address)
-
-    rig.has_torch, rig.allocate, rig.window = True, allocate, TorchRig(rig.driver, rig.timer).window
+def test_gemm_and_a_plan_are_timed_beside_torch_mm(
+    stand_in_gpu, torch_rig, command, tmp_path, monkeypatch
+):
     monkeypatch.setenv("PYCUTLASS_DEVICE", "emulator")
     monkeypatch.setattr(host_cost, "_CALLS", 1)
     monkeypatch.setattr(host_cost, "_ROUNDS", 3)

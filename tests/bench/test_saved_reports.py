@@ -23,7 +23,10 @@ def test_a_version_1_report_is_written_as_it_was_read(samples, tmp_path):
     copy, sample = (
         path.read_text() for path in (tmp_path / "copy.json", samples / "report-v1.json")
     )
-    assert json.loads(copy) == json.loads(sample)
+    record = json.loads(copy)
+    # The sample is older than this key.
+    assert {result.pop("operation") for result in record["results"]} == {"gemm"}
+    assert record == json.loads(sample)
 
 
 @pytest.mark.parametrize(
@@ -50,8 +53,8 @@ def test_the_chart_shows_wins_losses_and_gaps(command, samples, tmp_path):
         assert text in drawing
 
 
-def test_a_missing_matplotlib_names_the_extra(command, samples, monkeypatch):
+def test_a_missing_matplotlib_names_the_cure(command, samples, monkeypatch):
     monkeypatch.setattr(chart, "find_spec", lambda name: None)
     done = command("bench", "--from", samples / "report-v1.json", "--plot=c.png")
     assert done.exit_code == 3
-    assert "pycutlass[plot]" in done.stderr
+    assert "pip install matplotlib" in done.stderr

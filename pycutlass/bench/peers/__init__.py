@@ -5,18 +5,26 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from pycutlass.bench.case import Case
+from pycutlass.bench.conv_case import ConvCase
+from pycutlass.bench.grouped_case import GroupedCase
 from pycutlass.bench.operands import OperandSet
 from pycutlass.bench.race import Candidate, Entrant
 from pycutlass.bench.rig import Rig
+from pycutlass.bench.workload import Workload
 
-PEERS = {"cublaslt": "cuBLASLt", "pytorch": "PyTorch", "triton": "Triton"}
+PEERS = {"cublaslt": "cuBLASLt", "pytorch": "PyTorch", "triton": "Triton", "cudnn": "cuDNN-f16"}
 
 
 class Peer(Protocol):
     version: str
 
-    def candidates(self, case: Case, example: OperandSet) -> Sequence[Candidate]:
-        """Its ways to do the product. It raises Refusal if it has none."""
+    def candidates(self, case: Any, example: OperandSet) -> Sequence[Candidate]:
+        """Its ways to do the work. It raises Refusal if it has none."""
+
+
+def peers_work(case: Workload) -> Workload:
+    """PyTorch has no int8 convolution on a GPU, so its users' choice is float16."""
+    return case.in_float16() if isinstance(case, ConvCase) else case
 
 
 def _attempt(provider: str, load: Callable[[], Any]) -> Any:
@@ -28,15 +36,16 @@ def _attempt(provider: str, load: Callable[[], Any]) -> Any:
 
 
 def load_peers(
-    rig: Rig, names: Sequence[str], cases: Sequence[Case]
-) -> tuple[list[Entrant], dict[str, str]]:
-    """The entrants, and their versions."""
+    rig: Rig, names: Sequence[str], cases: Sequence[Workload]
+) -> tuple[dict[str, list[Entrant]], dict[str, str]]:
+    """The entrants for each of these cases' operations, and their versions."""
+    products = [case for case in cases if isinstance(case, Case)]
 
     def load_triton() -> Peer:
         require_torch()
         from pycutlass.bench.peers.triton_peer import TritonPeer
 
-        return TritonPeer(rig.driver.info, cases, fused="triton" in names)
+        return TritonPeer(rig.driver.info, products, fused="triton" in names)
 
     def load_cublaslt() -> Peer:
         from pycutlass.bench.peers.cublaslt import CublasLtPeer
@@ -49,15 +58,38 @@ def load_peers(
 
         return PyTorchPeer(triton)
 
+    def load_cudnn() -> Peer:
+        require_torch()
+        from pycutlass.bench.peers.cudnn import CudnnPeer
+
+        return CudnnPeer()
+
+    def load_grouped_mm() -> Peer:
+        require_torch()
+        from pycutlass.bench.peers.grouped_mm import GroupedMmPeer
+
+        return GroupedMmPeer()
+
     def require_torch() -> None:
         if not rig.has_torch:
             raise ImportError("PyTorch with CUDA is not installed")
 
     # Triton races on w8a8 only, where it also gives the others their second pass.
-    needs_triton = names and any(case.is_w8a8 for case in cases)
+    needs_triton = names and any(case.is_w8a8 for case in products)
     triton = _attempt("Triton", load_triton) if needs_triton else None
-    loaders = {"cublaslt": load_cublaslt, "pytorch": load_pytorch, "triton": lambda: triton}
-    loaded = {PEERS[name]: _attempt(PEERS[name], loaders[name]) for name in names}
-    peers: dict[str, Peer] = {provider: peer for provider, peer in loaded.items() if peer}
-    entrants = [Entrant(provider, peer.candidates) for provider, peer in peers.items()]
-    return entrants, {provider: peer.version for provider, peer in peers.items()}
+    loaders: dict[tuple[str, str], Callable[[], Any]] = {
+        (Case.operation, "cublaslt"): load_cublaslt,
+        (Case.operation, "pytorch"): load_pytorch,
+        (Case.operation, "triton"): lambda: triton,
+        (ConvCase.operation, "cudnn"): load_cudnn,
+        (GroupedCase.operation, "pytorch"): load_grouped_mm,
+    }
+    entrants: dict[str, list[Entrant]] = {case.operation: [] for case in cases}
+    versions = {}
+    for operation, entered in entrants.items():
+        for name in names:
+            load, provider = loaders.get((operation, name)), PEERS[name]
+            if load and (peer := _attempt(provider, load)):
+                entered.append(Entrant(provider, peer.candidates))
+                versions[provider] = peer.version
+    return entrants, versions
