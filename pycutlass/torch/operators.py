@@ -9,26 +9,27 @@ import pycutlass
 from pycutlass.torch import fakes
 from pycutlass.torch.gradients import refuse_gradients
 
-# An operator's tensors cannot be keyword-only, so they all come first.
+# An operator's tensors cannot be keyword-only, so they all come first. There is no `kernel`,
+# because Inductor cannot lower an operator that has a keyword of that name.
 _GEMM = """(
     Tensor a, Tensor b, Tensor? c=None, Tensor? scale_a=None, Tensor? scale_b=None,
     Tensor? zero_point_a=None, Tensor? zero_point_b=None, Tensor? bias=None,
     Tensor? out_scale=None, Tensor? out_zero_point=None,
     *, Scalar alpha=1, Scalar beta=1, str? activation=None, ScalarType? out_dtype=None,
-    bool allow_tf32=False, bool fast_accum=False, str? kernel=None
+    bool allow_tf32=False, bool fast_accum=False
 ) -> Tensor"""
 _GATED_GEMM = """(
     Tensor x, Tensor w_gate, Tensor w_up, Tensor? scale_x=None, Tensor? scale_gate=None,
     Tensor? scale_up=None, Tensor? bias_gate=None, Tensor? bias_up=None,
     Tensor? out_scale=None, Tensor? out_zero_point=None,
     *, str activation="silu", ScalarType? out_dtype=None,
-    bool allow_tf32=False, bool fast_accum=False, str? kernel=None
+    bool allow_tf32=False, bool fast_accum=False
 ) -> Tensor"""
 _GROUPED_GEMM = """(
     Tensor a, Tensor b, Tensor ends, Tensor? scale_a=None, Tensor? scale_b=None, Tensor? bias=None,
     Tensor? out_scale=None, Tensor? out_zero_point=None,
     *, Scalar alpha=1, str? activation=None, ScalarType? out_dtype=None,
-    bool allow_tf32=False, bool fast_accum=False, str? kernel=None
+    bool allow_tf32=False, bool fast_accum=False
 ) -> Tensor"""
 _CONV2D = """(
     Tensor x, Tensor w, Tensor? c=None, Tensor? scale_x=None, Tensor? scale_w=None,
@@ -36,7 +37,7 @@ _CONV2D = """(
     Tensor? out_scale=None, Tensor? out_zero_point=None,
     *, int[2] stride=1, int[2] padding=0, int[2] dilation=1, int groups=1,
     Scalar alpha=1, Scalar beta=1, str? activation=None, ScalarType? out_dtype=None,
-    bool allow_tf32=False, str? kernel=None
+    bool allow_tf32=False
 ) -> Tensor"""
 _QUANTIZE = "(Tensor x, ScalarType? dtype=None) -> (Tensor, Tensor)"
 

@@ -23,12 +23,3 @@ def cuda(gpu):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.getfixturevalue("cuda") if request.param == "cuda" else "cpu"
-
-
-@pytest.fixture
-def compiled(device):
-    """Inductor's C++ for the CPU takes long to build, and nothing of ours depends on it."""
-    torch = pytest.importorskip("torch")
-    torch.compiler.reset()
-    backend = "inductor" if device == "cuda" else "aot_eager"
-    return lambda model, **options: torch.compile(model, fullgraph=True, backend=backend, **options)
