@@ -4,13 +4,26 @@ from importlib import import_module as _import_module
 from typing import Any as _Any
 
 from pycutlass.model.errors import EmulatorWarning, Error
+from pycutlass.ops.conv import conv2d
+from pycutlass.ops.gated import gated_gemm
 from pycutlass.ops.gemm import gemm
+from pycutlass.ops.grouped import grouped_gemm
 from pycutlass.ops.pack import pack
 from pycutlass.ops.plan import plan
 from pycutlass.ops.quantize import quantize
 
 __version__ = "0.1.0"
-__all__ = ["EmulatorWarning", "Error", "gemm", "pack", "plan", "quantize"]
+__all__ = [
+    "EmulatorWarning",
+    "Error",
+    "conv2d",
+    "gated_gemm",
+    "gemm",
+    "grouped_gemm",
+    "pack",
+    "plan",
+    "quantize",
+]
 
 
 def __getattr__(name: str) -> _Any:

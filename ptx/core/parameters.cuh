@@ -1,5 +1,6 @@
 // The parts of a kernel's parameter block. pycutlass/runtime/parameters.py mirrors them.
 #pragma once
+#include "core/window.cuh"
 #include "isa/memory.cuh"
 
 namespace pycutlass {
@@ -52,18 +53,6 @@ struct Vector {
   int32 element_bytes;
 };
 
-// Division of a number below 2^31, by a multiplication that the host worked out.
-struct Divisor {
-  uint32 value, multiplier, shift;
-
-  // Returns the remainder and leaves the quotient in `number`.
-  DEVICE int split(int& number) const {
-    const int whole = number;
-    number = uint64(uint32(whole)) * multiplier >> shift;
-    return whole - number * value;
-  }
-};
-
 // The order of work, as the Launcher laid it out. See schedule/raster.cuh.
 struct Raster {
   int32 work_items;
@@ -82,10 +71,24 @@ struct Tails {
   int32 k_begin, k_length;
 };
 
+// See schedule/grouped.cuh.
+struct Groups {
+  const char* ends;
+  int64 stride;
+  int32 end_bytes, count, rows, k, tiles_across;
+};
+
+// What a gated product, a grouped one or a convolution needs besides.
+template <class Operand>
+union Form {
+  Operand up;
+  Groups groups;
+  Window window;
+};
+
 struct EpilogueParameters {
   Matrix out, c;
-  Vector factors[6];  // row scale, column scale, row bias, column bias, out scale, out zero point
-  Vector offsets[4];  // row zero point, column zero point, row sum, column sum
+  Vector factors[8], offsets[4];  // see epilogue/tile_vectors.cuh
   Scalar beta;
   int32 m, n, k;
   int32 out_overflows_l2;
@@ -105,6 +108,7 @@ struct MultistageParameters {
   Raster raster;
   EpilogueParameters epilogue;
   SmRecord record;
+  Form<Matrix> form;
 };
 
 // `edge` has a shorter box, for the last rows. See load/tma_stream.cuh.
@@ -115,6 +119,7 @@ struct OperandMaps {
 struct WarpSpecializedParameters {
   OperandMaps a_maps, b_maps;
   TensorMap out_map;
+  Form<OperandMaps> form;
   Matrix a, b;
   Raster raster;
   int32 prefetch_k, b_is_read_once;
@@ -128,6 +133,15 @@ struct FinishParameters {
   int32 slices;
   Raster raster;
   EpilogueParameters epilogue;
+};
+
+// See kernels/pad_image.cuh. Rows and columns are an image's; batches are groups, then images.
+struct PadParameters {
+  Matrix source, target;
+  int64 channel_stride;
+  Vector fill;
+  int32 height, width, channels, top, left, all_chunks;
+  Divisor chunks, groups, padded_width, padded_height;
 };
 
 // The memory from an array's first byte to its last, gaps included.

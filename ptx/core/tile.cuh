@@ -9,7 +9,12 @@ struct Tile {
   Batch batch;
   Batch out_batch;  // differs under split-K, where each slice writes a matrix of its own
   int k_begin, k_length;
+  int row_end;  // in a grouped product, where its group ends
 };
+
+// A gated tile multiplies by as many columns of each of its two weights.
+template <class Config>
+inline constexpr int result_columns = Config::tile_n / (Config::gated ? 2 : 1);
 
 // Along one side of a warp's tile, `lanes_` lanes take `run_` neighbours each, turn by turn.
 // A thread numbers its own rows, or columns, as slots.

@@ -3,6 +3,8 @@
 //   acc = (a - zero_point_a) @ (b - zero_point_b)
 //   y   = activation(scale_a * scale_b * acc + beta * c + bias)     alpha is part of scale_a
 //   d   = convert(y / out_scale) + out_zero_point
+//
+// A gated product multiplies y by scale_a * up_scale * (a @ up) + up_bias.
 #pragma once
 #include "epilogue/activation.cuh"
 #include "epilogue/tile_vectors.cuh"
@@ -20,7 +22,7 @@ class Arithmetic {
   // ONNX's QLinearMatMul divides the scales and multiplies once. Ties fall as there only if we do.
   static constexpr bool only_rescales =
       is_same<Math, float> && Config::scaled && Config::out_scale && !has_c && !Config::row_bias &&
-      !Config::column_bias && Config::activation == Activation::none;
+      !Config::column_bias && !Config::gated && Config::activation == Activation::none;
 
  public:
   using Pair = Packed<typename Config::Out, 2>;
@@ -34,14 +36,32 @@ class Arithmetic {
   template <class Sum>
   DEVICE Pair finish(Sum first, Sum second, int row, int column) const {
     if constexpr (is_plain && is_same<Sum, typename Config::Out>) return {first, second};
-    return convert_pair<typename Config::Out>(
-        value(first, row, column, 0), value(second, row, column, 1),
-        Config::out_zero_point ? factor<out_zero_point>(0) : 0);
+    return convert(value(first, row, column, 0), value(second, row, column, 1));
+  }
+
+  template <class Sum>
+  DEVICE Pair finish_gated(Packed<Sum, 2> gate, Packed<Sum, 2> up, int row, int column) const {
+    return convert(value(gate.at[0], row, column, 0, up_value(up.at[0], row, column, 0)),
+                   value(gate.at[1], row, column, 1, up_value(up.at[1], row, column, 1)));
   }
 
  private:
+  DEVICE Pair convert(Math first, Math second) const {
+    return convert_pair<typename Config::Out>(
+        first, second, Config::out_zero_point ? factor<out_zero_point>(0) : 0);
+  }
+
   template <class Sum>
-  DEVICE Math value(Sum sum, int row, int column, int which) const {
+  DEVICE Math up_value(Sum sum, int row, int column, int which) const {
+    Math scale = 1;
+    if constexpr (Config::scaled) scale = factor<row_scale>(row) * factor<up_scale>(column, which);
+    if constexpr (Config::up_bias)
+      return multiply_add(Math(sum), scale, factor<up_bias>(column, which));
+    return Math(sum) * scale;
+  }
+
+  template <class Sum>
+  DEVICE Math value(Sum sum, int row, int column, int which, Math up = 1) const {
     if constexpr (Config::zero_points) sum = without_zero_points(sum, row, column + which);
     Math y = Math(sum), scale = 1;
     if constexpr (Config::scaled)
@@ -58,6 +78,7 @@ class Arithmetic {
     if constexpr (has_c)
       y = multiply_add(parameters_.beta.template as<Math>(), c(row, column + which), y);
     y = activate<Config::activation>(y);
+    if constexpr (Config::gated) y *= up;
     if constexpr (Config::out_scale) y /= factor<out_scale>(0);
     return y;
   }

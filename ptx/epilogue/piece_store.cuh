@@ -14,7 +14,7 @@ enum class StoreWidth { element, shifted, wide, tma, tma_columns };
 
 // A piece is `rows` lines of up to 128 bytes. Each warp has `staging_bytes` of its own, so no
 // block-wide barrier is needed, and TMA can drain one piece while the next is written.
-template <class Out, int rows, int warp_columns, int staging_bytes, StoreWidth width>
+template <class Out, int rows, int warp_columns, int staging_bytes, StoreWidth width, bool grouped>
 class PieceStore {
   static constexpr int warp_bytes = warp_columns * sizeof(Out);
   static constexpr int line_bytes = least(128, warp_bytes & -warp_bytes);
@@ -22,6 +22,7 @@ class PieceStore {
   static constexpr bool by_columns = width == StoreWidth::tma_columns;
   static constexpr bool by_tma = width == StoreWidth::tma || by_columns;
   static_assert(buffers >= (width == StoreWidth::shifted ? 2 : 1) && line_bytes >= 16);
+  static_assert(!(grouped && by_columns));
 
  public:
   static constexpr int columns = line_bytes / sizeof(Out);
@@ -51,7 +52,18 @@ class PieceStore {
   }
 
   // Sends the piece to (row, column) of the result. It is number `piece` along the warp's rows.
-  DEVICE void close(Batch batch, int row, int column, int piece) const {
+  DEVICE void close(Batch batch, int row, int column, int piece, int row_end) const {
+    const Corner corner{parameters_.out.at(batch, row, column), least(rows, row_end - row),
+                        least(+columns, parameters_.n - column)};
+    if constexpr (by_tma && grouped) {
+      // TMA would write on into the next group. An empty commit keeps `open`'s count right.
+      if (corner.rows_left < rows) {
+        isa::sync_warp();
+        copy_chunks(corner);
+        if (isa::lane_index() == 0) isa::tma_store_commit();
+        return;
+      }
+    }
     if constexpr (by_tma) {
       isa::fence_async_proxy();
       isa::sync_warp();
@@ -64,8 +76,6 @@ class PieceStore {
       }
     } else {
       isa::sync_warp();
-      const Corner corner{parameters_.out.at(batch, row, column), least(rows, parameters_.m - row),
-                          least(+columns, parameters_.n - column)};
       if constexpr (width == StoreWidth::wide) copy_chunks(corner);
       if constexpr (width == StoreWidth::shifted) copy_shifted(corner, piece);
       if constexpr (width == StoreWidth::element) copy_elements(corner);

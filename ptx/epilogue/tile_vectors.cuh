@@ -5,8 +5,21 @@
 
 namespace pycutlass {
 
-// Several vectors' slices, end to end. Even vectors run along rows and odd ones along columns;
-// an absent one has length 0.
+// The order of EpilogueParameters::factors, and of its offsets. Even ones run along rows and odd
+// ones along columns, but a gated product's `up_` pair both run along columns.
+enum Factor {
+  row_scale,
+  column_scale,
+  row_bias,
+  column_bias,
+  out_scale,
+  out_zero_point,
+  up_scale,
+  up_bias
+};
+enum Offset { row_zero_point, column_zero_point, row_sum, column_sum };
+
+// Several vectors' slices, end to end. An absent one has length 0.
 template <class Value, int... lengths>
 struct VectorSlices {
   static constexpr int total = (lengths + ...);
@@ -27,7 +40,7 @@ struct VectorSlices {
       for (int i = 1; i < int(sizeof...(lengths)); ++i) {
         if (position >= start(i)) vector = i, offset = position - start(i);
       }
-      const bool columns = vector % 2;
+      const bool columns = vector % 2 || vector == up_scale;
       const VectorIterator<Value> iterator(vectors[vector], tile.batch,
                                            columns ? epilogue.n : epilogue.m);
       groups[position / 4] = iterator.load((columns ? tile.column : tile.row) + offset);
@@ -43,17 +56,14 @@ struct VectorSlices {
   Packed<Value, 4> groups[total ? total / 4 : 1];
 };
 
-// The order of EpilogueParameters::factors, and of its offsets.
-enum Factor { row_scale, column_scale, row_bias, column_bias, out_scale, out_zero_point };
-enum Offset { row_zero_point, column_zero_point, row_sum, column_sum };
-
 template <class Config>
 struct TileVectors {
-  static constexpr int m = Config::tile_m, n = Config::tile_n;
+  static constexpr int m = Config::tile_m, n = result_columns<Config>;
   static constexpr int zero_points = Config::zero_points;
 
   VectorSlices<typename Config::Math, Config::scaled * m, Config::scaled * n, Config::row_bias * m,
-               Config::column_bias * n, Config::out_scale * 4, Config::out_zero_point * 4>
+               Config::column_bias * n, Config::out_scale * 4, Config::out_zero_point * 4,
+               Config::gated * Config::scaled * n, Config::up_bias * n>
       factors;
   VectorSlices<int32, zero_points * m, zero_points * n, zero_points * m, zero_points * n> offsets;
 

@@ -10,10 +10,11 @@ namespace pycutlass {
 template <class Config, class Atom, int spare_registers = 0>
 class WarpEpilogue {
   using Rows = typename Atom::Rows;
-  using Columns = typename Atom::Columns;
+  static constexpr int weights = Config::gated ? 2 : 1;
+  using Columns = Spread<Atom::Columns::extent / weights, Atom::Columns::lanes, Atom::Columns::run>;
   using Pair = typename Arithmetic<Config>::Pair;
   using Store = PieceStore<typename Config::Out, Atom::band_rows, Columns::extent,
-                           Config::staging_bytes, Config::store_width>;
+                           Config::staging_bytes, Config::store_width, Config::grouped>;
   static constexpr int band_slots = Atom::band_rows / Rows::lanes;
   static constexpr int piece_slots = Store::columns / Columns::lanes;
   static constexpr int band_pieces = Columns::slots / piece_slots;
@@ -71,7 +72,7 @@ class WarpEpilogue {
     return atom_.first_row + index / band_pieces * Atom::band_pitch;
   }
   DEVICE int left(int index) const {
-    return atom_.first_column + index % band_pieces * Store::columns;
+    return atom_.first_column / weights + index % band_pieces * Store::columns;
   }
   DEVICE int row_of(int pair) const {
     return Rows::position(2 * pair / piece_slots, atom_.row_lane);
@@ -79,8 +80,9 @@ class WarpEpilogue {
   DEVICE int column_of(int pair) const {
     return Columns::position(2 * pair % piece_slots, atom_.column_lane);
   }
+  DEVICE int row_end() const { return Config::grouped ? tile_.row_end : parameters_.m; }
   DEVICE bool is_inside(int index) const {
-    return top(index) < least(+Config::tile_m, parameters_.m - tile_.row);
+    return top(index) < least(+Config::tile_m, row_end() - tile_.row);
   }
 
   DEVICE void work_out(Piece& piece, int index, const Arithmetic<Config>& arithmetic) const {
@@ -89,8 +91,23 @@ class WarpEpilogue {
       const int row_slot = index / band_pieces * band_slots + 2 * pair / piece_slots;
       const int column_slot = index % band_pieces * piece_slots + 2 * pair % piece_slots;
       piece[pair] = isa::bit_cast<isa::Bits<sizeof(Pair)>>(
-          arithmetic.finish(atom_.sum(row_slot, column_slot), atom_.sum(row_slot, column_slot + 1),
-                            top(index) + row_of(pair), left(index) + column_of(pair)));
+          results(arithmetic, row_slot, column_slot, top(index) + row_of(pair),
+                  left(index) + column_of(pair)));
+    }
+  }
+
+  // A gated tile's two weights take turns every `turn_columns`, so one thread has both sums.
+  DEVICE Pair results(const Arithmetic<Config>& arithmetic, int row_slot, int column_slot, int row,
+                      int column) const {
+    const auto sum = [&](int slot) { return atom_.sum(row_slot, slot); };
+    if constexpr (Config::gated) {
+      constexpr int turn = Config::turn_columns / Columns::lanes;
+      const int gate = column_slot / turn * 2 * turn + column_slot % turn, up = gate + turn;
+      using Sums = Packed<typename Atom::Sum, 2>;
+      return arithmetic.finish_gated(Sums{sum(gate), sum(gate + 1)}, Sums{sum(up), sum(up + 1)},
+                                     row, column);
+    } else {
+      return arithmetic.finish(sum(column_slot), sum(column_slot + 1), row, column);
     }
   }
 
@@ -101,7 +118,7 @@ class WarpEpilogue {
       store_.write(row_of(pair), column_of(pair), isa::bit_cast<Pair>(piece[pair]));
     }
     store_.close(tile_.out_batch, tile_.row + top(index), tile_.column + left(index),
-                 index % band_pieces);
+                 index % band_pieces, row_end());
   }
 
   DEVICE void send_all_held() {

@@ -45,6 +45,18 @@ DEVICE void tma_load_multicast(void* target, const TensorMap& map, BoxOrigin at,
       : "memory");
 }
 
+// With an im2col map. `at` is the channel, x, y and image of the first window's corner; the next
+// lines are the windows after it, and each is read `x` and `y` from its corner.
+DEVICE void tma_load_pixels(void* target, const TensorMap& map, BoxOrigin at, uint16 x, uint16 y,
+                            uint64* barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(shared_address(target)),
+      "l"(&map), "r"(at.along), "r"(at.line), "r"(at.inner_batch), "r"(at.outer_batch),
+      "r"(shared_address(barrier)), "h"(x), "h"(y)
+      : "memory");
+}
+
 // Shows this thread's ordinary shared-memory stores to TMA and wgmma.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 

@@ -2,8 +2,11 @@
 #pragma once
 #include "atom/mma_sync.cuh"
 #include "atom/simt.cuh"
+#include "epilogue/clear.cuh"
 #include "epilogue/warp_epilogue.cuh"
+#include "load/window_stream.cuh"
 #include "mainloop/multistage.cuh"
+#include "schedule/grouped.cuh"
 #include "schedule/raster.cuh"
 
 namespace pycutlass {
@@ -15,8 +18,12 @@ struct MultistageGemm {
   static constexpr int warps = Config::tile_m / Config::warp_m * warps_across;
   static constexpr int threads = 32 * warps, blocks_per_sm = Config::blocks_per_sm;
 
-  using Streams = StreamPair<typename Atom::LayoutA, typename Atom::LayoutB, threads,
-                             Config::a_copy_bytes, Config::b_copy_bytes>;
+  using LayoutA = typename Atom::LayoutA;
+  using LayoutB = typename Atom::LayoutB;
+  using StreamA = Choose<Config::windowed, WindowStream<LayoutA, threads, Config::a_copy_bytes>,
+                         StridedStream<LayoutA, threads, Config::a_copy_bytes>>;
+  using StreamB = StridedStream<LayoutB, threads, Config::b_copy_bytes, Config::gated ? 2 : 1>;
+  using Streams = StreamPair<LayoutA, LayoutB, StreamA, StreamB>;
   static constexpr int stages = least(Config::shared_bytes / Streams::stage_bytes, 6);
 
   // The epilogue takes over the ring's memory.
@@ -27,13 +34,39 @@ struct MultistageGemm {
   static_assert(sizeof(EpilogueMemory) <= Config::shared_bytes);
 
   static DEVICE void run(const Parameters& parameters) {
+    if constexpr (Config::grouped) {
+      // The grid has a block for as many tiles as any groups could make.
+      isa::wait_for_previous_kernel();
+      const GroupedSchedule<Config::tile_m, Config::tile_n> at(parameters.form.groups);
+      if (at.has_work()) run_tile(parameters, at.tile(0));
+      if (at.has_unused_tile())
+        clear_tile<Config>(parameters.epilogue, at.tile(0), isa::thread_index(), threads);
+    } else {
+      run_tile(parameters, tile_of<Config::tile_m, result_columns<Config>>(parameters.raster,
+                                                                           isa::block_index()));
+    }
+  }
+
+ private:
+  static DEVICE StreamA stream_a(const Parameters& parameters, const Tile& tile) {
+    const int rows = Config::grouped ? tile.row_end : parameters.epilogue.m;
+    if constexpr (Config::windowed) {
+      return {parameters.a, parameters.form.window, tile, rows};
+    } else {
+      return {parameters.a, tile.batch, tile.row, rows, tile.k_begin};
+    }
+  }
+
+  static DEVICE StreamB stream_b(const Parameters& parameters, const Tile& tile) {
+    const Matrix& b = Config::gated && StreamB::own_matrix() ? parameters.form.up : parameters.b;
+    return {b, tile.batch, tile.column, parameters.epilogue.n, tile.k_begin};
+  }
+
+  static DEVICE void run_tile(const Parameters& parameters, const Tile& tile) {
     const EpilogueParameters& epilogue = parameters.epilogue;
-    const Tile tile =
-        tile_of<Config::tile_m, Config::tile_n>(parameters.raster, isa::block_index());
     const uint32 warp = isa::thread_index() / 32;
     Atom atom(warp / warps_across * Config::warp_m, warp % warps_across * Config::warp_n);
-    Streams streams{{parameters.a, tile.batch, tile.row, epilogue.m, tile.k_begin},
-                    {parameters.b, tile.batch, tile.column, epilogue.n, tile.k_begin}};
+    Streams streams{stream_a(parameters, tile), stream_b(parameters, tile)};
     isa::wait_for_previous_kernel();
     run_multistage<stages>(atom, streams, isa::shared_memory(), tile.k_length);
     isa::let_next_kernel_start();

@@ -5,9 +5,11 @@
 // teams that take tiles in turn, one storing while the other multiplies (ping-pong).
 #pragma once
 #include "atom/wgmma.cuh"
+#include "epilogue/clear.cuh"
 #include "epilogue/handover.cuh"
 #include "epilogue/warp_epilogue.cuh"
 #include "mainloop/warp_specialized.cuh"
+#include "schedule/grouped.cuh"
 #include "schedule/persistent.cuh"
 
 namespace pycutlass {
@@ -25,7 +27,9 @@ struct WgmmaGemm {
   // are thrown away, which costs less than loading them.
   static constexpr int slabs = ceil_div(Config::tile_m, 16 * team_warps);
   using Atom = WgmmaAtom<Config, slabs>;
-  using Schedule = PersistentSchedule<Config>;
+  using Schedule =
+      Choose<Config::grouped, GroupedSchedule<Config::tile_m, Config::tile_n, Config::cluster_n>,
+             PersistentSchedule<Config>>;
   using Stage = StageShape<Config>;
   using Vectors = TileVectors<Config>;
 
@@ -45,6 +49,8 @@ struct WgmmaGemm {
     RingBarriers<stages> barriers;
   };
   static_assert(!Config::balanced || teams == 1);
+  static_assert((!Config::grouped || Config::cluster_m == 1) &&
+                (!Config::windowed || Config::cluster_n == 1));
   static_assert(sizeof(Memory) <= Config::shared_bytes);
   static_assert(Config::tile_m >= 64 ||
                 (teams == 1 && Stage::block_bytes + fixed_bytes >= 64 * 128));
@@ -62,8 +68,9 @@ struct WgmmaGemm {
       if constexpr (Config::warpgroups == 2) isa::shrink_registers<40>();
       if (warp == 0) {
         if (isa::elect_one()) feed_ring(parameters, memory);
-      } else if constexpr (Vectors::needed) {
-        stage_vectors(parameters, memory);
+      } else {
+        if constexpr (Vectors::needed) stage_vectors(parameters, memory);
+        if constexpr (Config::grouped) clear_unused_rows(parameters);
       }
     } else {
       if constexpr (Config::warpgroups == 2) isa::grow_registers<232>();
@@ -74,30 +81,53 @@ struct WgmmaGemm {
  private:
   static DEVICE int rank() { return cluster_blocks > 1 ? isa::cluster_rank() : 0; }
 
+  static DEVICE Schedule first_item(const Parameters& parameters) {
+    if constexpr (Config::grouped) {
+      return Schedule(parameters.form.groups);
+    } else {
+      return Schedule(parameters.raster, parameters.tails);
+    }
+  }
+
   // Calls `visit(schedule, team, parity)` for this block's work; `parity` counts that team's tiles.
   template <class Visit>
   static DEVICE void for_each_item(const Parameters& parameters, Visit visit) {
     uint32 count = 0;
 #pragma unroll 1
-    for (Schedule at(parameters.raster, parameters.tails); at.has_work(); at.advance(), ++count) {
+    for (Schedule at = first_item(parameters); at.has_work(); at.advance(), ++count) {
       visit(at, count % teams, count / teams % 2);
     }
   }
 
   static DEVICE typename Stage::StreamA stream_a(const Parameters& parameters, const Tile& tile) {
-    return typename Stage::StreamA(parameters.a_maps, parameters.a, tile.batch, tile.row,
-                                   parameters.epilogue.m, rank(), Eviction::normal);
+    if constexpr (Config::windowed) {
+      return {parameters.a_maps.whole, parameters.form.window, tile, parameters.epilogue.m,
+              parameters.raster.k};
+    } else {
+      // A group may end anywhere, so no edge map fits it, and its last tile reads on.
+      const int rows = Config::grouped ? tile.row + Config::tile_m : parameters.epilogue.m;
+      return {parameters.a_maps, parameters.a, tile.batch, tile.row, rows, rank(),
+              Eviction::normal};
+    }
   }
   static DEVICE typename Stage::StreamB stream_b(const Parameters& parameters, const Tile& tile) {
     const auto eviction = parameters.b_is_read_once ? Eviction::first : Eviction::normal;
-    return typename Stage::StreamB(parameters.b_maps, parameters.b, tile.batch, tile.column,
-                                   parameters.epilogue.n, rank(), eviction);
+    const auto weight = [&](const OperandMaps& maps) -> typename Stage::WeightStream {
+      return {maps, parameters.b, tile.batch, tile.column, parameters.epilogue.n, rank(), eviction};
+    };
+    if constexpr (Config::gated) {
+      return {weight(parameters.b_maps), weight(parameters.form.up)};
+    } else {
+      return weight(parameters.b_maps);
+    }
   }
 
   // Asking for the first blocks early keeps memory busy while the kernel before this one ends, and
   // is safe even if that kernel writes them. An A of few rows is left out: it is soon in L2.
   static DEVICE void prefetch(const Parameters& parameters) {
-    const Schedule first(parameters.raster, parameters.tails);
+    // The kernel before may still be writing the groups' ends.
+    if constexpr (Config::grouped) return isa::tma_prefetch_map(parameters.b_maps.whole);
+    const Schedule first = first_item(parameters);
     if (Config::balanced && !first.has_work()) return;
     const Tile tile = first.tile(rank());
     const auto a = stream_a(parameters, tile);
@@ -144,6 +174,16 @@ struct WgmmaGemm {
       team.vectors.load(parameters.epilogue, tile, isa::thread_index() - 32, vector_threads);
       isa::mbarrier_arrive(&team.vectors_full);
     });
+  }
+
+  static DEVICE void clear_unused_rows(const Parameters& parameters) {
+#pragma unroll 1
+    for (Schedule at = first_item(parameters); at.has_work() || at.has_unused_tile();
+         at.advance()) {
+      if (at.has_unused_tile())
+        clear_tile<Config>(parameters.epilogue, at.tile(rank()), isa::thread_index() - 32,
+                           vector_threads);
+    }
   }
 
   static DEVICE void multiply_and_store(const Parameters& parameters, Memory& memory, uint32 warp) {

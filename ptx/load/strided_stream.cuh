@@ -8,7 +8,9 @@ namespace pycutlass {
 
 // Each thread copies the same chunk of every `lines_per_pass`-th line. Rows past the edge hold
 // whatever was there before: they reach only results that are never stored.
-template <class Layout, int threads, int copy_bytes>
+//
+// A gated product's B has two `matrices`, which take turns every eight lines.
+template <class Layout, int threads, int copy_bytes, int matrices = 1>
 class StridedStream {
   static constexpr int element_bytes = sizeof(typename Layout::Element);
   static constexpr int chunks = Layout::line_bytes / copy_bytes;
@@ -16,15 +18,19 @@ class StridedStream {
   static constexpr int passes = Layout::lines / lines_per_pass;
   static constexpr auto cache = copy_bytes == 16 ? isa::Cache::global : isa::Cache::all;
   static_assert(threads % chunks == 0 && Layout::lines % lines_per_pass == 0);
+  static_assert(matrices == 1 || (Layout::k_major && lines_per_pass % (8 * matrices) == 0));
 
  public:
+  // Which of them this thread reads.
+  static DEVICE int own_matrix() { return uint32(isa::thread_index()) / chunks / 8 % matrices; }
+
   DEVICE StridedStream(const Matrix& matrix, Batch batch, int row, int rows, int k_begin)
       : line_(uint32(isa::thread_index()) / chunks),
         byte_(uint32(isa::thread_index()) % chunks * copy_bytes),
         pitch_(Layout::k_major ? matrix.row_stride : matrix.column_stride),
-        source_(matrix.at(batch, row, k_begin) + line_ * pitch_ + byte_) {
+        source_(matrix.at(batch, row, k_begin) + source_line() * pitch_ + byte_) {
     const int rows_left = least(rows - row, +Layout::rows);
-    inside_ = Layout::k_major ? rows_left - line_ : bytes_before(rows_left);
+    inside_ = Layout::k_major ? rows_left - source_line() : bytes_before(rows_left);
   }
 
   // Copies the tile that is `tiles_ahead` on, with zeros after its first `k_left` values of K.
@@ -33,10 +39,10 @@ class StridedStream {
 #pragma unroll
     for (int pass = 0; pass < passes; ++pass) {
       const int line = pass * lines_per_pass;
-      const int valid = Layout::k_major ? (line < inside_ ? bytes_before(k_left) : 0)
+      const int valid = Layout::k_major ? (line / matrices < inside_ ? bytes_before(k_left) : 0)
                                         : (line_ + line < k_left ? inside_ : 0);
-      isa::cp_async_zero_fill<copy_bytes, cache>(target(stage, line), source + line * pitch_,
-                                                 valid);
+      isa::cp_async_zero_fill<copy_bytes, cache>(target(stage, line),
+                                                 source + line / matrices * pitch_, valid);
     }
   }
 
@@ -47,9 +53,9 @@ class StridedStream {
     for (int pass = 0; pass < passes; ++pass) {
       if (pass * parts / passes != part) continue;
       const int line = pass * lines_per_pass;
-      const char* source = source_ + line * pitch_;
+      const char* source = source_ + line / matrices * pitch_;
       if constexpr (Layout::k_major) {
-        isa::cp_async_if<copy_bytes, cache>(target(stage, line), source, line < inside);
+        isa::cp_async_if<copy_bytes, cache>(target(stage, line), source, line / matrices < inside);
       } else {
         isa::cp_async_zero_fill<copy_bytes, cache>(target(stage, line), source, inside);
       }
@@ -58,6 +64,9 @@ class StridedStream {
   }
 
  private:
+  DEVICE int source_line() const {
+    return matrices == 1 ? line_ : line_ / (8 * matrices) * 8 + line_ % 8;
+  }
   DEVICE int bytes_before(int element) const {
     return clamp(element * element_bytes - byte_, 0, copy_bytes);
   }
@@ -76,12 +85,12 @@ class StridedStream {
 };
 
 // A and B, advancing together. A stage holds A's tile and then B's.
-template <class LayoutA, class LayoutB, int threads, int a_copy_bytes, int b_copy_bytes>
+template <class LayoutA, class LayoutB, class StreamA, class StreamB>
 struct StreamPair {
   static constexpr int stage_bytes = LayoutA::bytes + LayoutB::bytes;
 
-  StridedStream<LayoutA, threads, a_copy_bytes> a;
-  StridedStream<LayoutB, threads, b_copy_bytes> b;
+  StreamA a;
+  StreamB b;
 
   DEVICE void fetch_partial(char* stage, int tiles_ahead, int k_left) const {
     a.fetch_partial(stage, tiles_ahead, k_left);

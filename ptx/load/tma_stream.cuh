@@ -70,4 +70,20 @@ class TmaStream {
   Eviction eviction_;
 };
 
+// A gated product's B: the gate's lines, and then as many of the other weight's.
+template <class Half>
+struct TmaGatedStream {
+  static constexpr int block_bytes = 2 * Half::block_bytes;
+
+  Half gate, up;
+
+  DEVICE int bytes() const { return 2 * gate.bytes(); }
+  DEVICE void fetch(char* block, int k, uint64* barrier) const {
+    gate.fetch(block, k, barrier);
+    up.fetch(block + Half::block_bytes, k, barrier);
+  }
+  DEVICE void prefetch_map() const { gate.prefetch_map(), up.prefetch_map(); }
+  DEVICE void prefetch(int k) const { gate.prefetch(k), up.prefetch(k); }
+};
+
 }  // namespace pycutlass

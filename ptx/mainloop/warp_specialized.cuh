@@ -5,15 +5,18 @@
 #include "core/tile.cuh"
 #include "isa/mbarrier.cuh"
 #include "load/tma_stream.cuh"
+#include "load/tma_window_stream.cuh"
 
 namespace pycutlass {
 
 template <class Config>
 struct StageShape {
   using StreamA =
-      TmaStream<typename Config::A, Config::tile_m, Config::a_k_major, Config::cluster_n>;
-  using StreamB =
-      TmaStream<typename Config::B, Config::tile_n, Config::b_k_major, Config::cluster_m>;
+      Choose<Config::windowed, TmaWindowStream<Config::tile_m>,
+             TmaStream<typename Config::A, Config::tile_m, Config::a_k_major, Config::cluster_n>>;
+  using WeightStream =
+      TmaStream<typename Config::B, result_columns<Config>, Config::b_k_major, Config::cluster_m>;
+  using StreamB = Choose<Config::gated, TmaGatedStream<WeightStream>, WeightStream>;
   static constexpr int block_k = 128 / sizeof(typename Config::A);
   static constexpr int depth = Config::tile_k / block_k;
   static constexpr int block_bytes = StreamA::block_bytes + StreamB::block_bytes;

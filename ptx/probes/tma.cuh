@@ -25,9 +25,11 @@ struct TmaLoad {
       const int32* origin = parameters.origin;
       isa::BoxOrigin at{origin[0], origin[1], origin[2], origin[3]};
       isa::tma_prefetch_map(parameters.map);
-      isa::tma_prefetch(parameters.map, at);
+      if constexpr (!Config::by_pixels) isa::tma_prefetch(parameters.map, at);
       isa::mbarrier_arrive_expecting(landed, bytes);
-      if constexpr (Config::blocks > 1) {
+      if constexpr (Config::by_pixels) {
+        isa::tma_load_pixels(box, parameters.map, at, Config::tap_x, Config::tap_y, landed);
+      } else if constexpr (Config::blocks > 1) {
         at.line += isa::cluster_rank() * Config::share_lines;
         isa::tma_load_multicast(box + isa::cluster_rank() * bytes / Config::blocks, parameters.map,
                                 at, landed, (1 << Config::blocks) - 1);

@@ -46,8 +46,9 @@ class PersistentSchedule {
   DEVICE Tile tile(int rank) const {
     int stretch = tail();
     const int item = is_tail() ? tails_.first_item + tails_.tiles.split(stretch) : item_;
-    Tile tile = tile_of<Config::tile_m, Config::tile_n, Config::cluster_m, Config::cluster_n>(
-        raster_, item, rank);
+    Tile tile =
+        tile_of<Config::tile_m, result_columns<Config>, Config::cluster_m, Config::cluster_n>(
+            raster_, item, rank);
     if (is_tail()) {
       tile.k_begin = tails_.k_begin + stretch * tails_.k_length;
       tile.k_length = least(tails_.k_length, raster_.k - tile.k_begin);

@@ -15,7 +15,7 @@ DEVICE Tile tile_of(const Raster& raster, int work_item, int rank = 0) {
   const int across = strip * raster.strip_width.value + width.split(along);
   if (strip % 2) along = raster.strip_length - 1 - along;
 
-  Tile tile;
+  Tile tile{};
   tile.row = ((raster.strips_of_columns ? along : across) * cluster_m + rank % cluster_m) * tile_m;
   tile.column =
       ((raster.strips_of_columns ? across : along) * cluster_n + rank / cluster_m) * tile_n;

@@ -1,4 +1,4 @@
-"""The emulator's tensor maps, under the rules of cuTensorMapEncodeTiled."""
+"""The emulator's tensor maps, under the rules of cuTensorMapEncodeTiled and Im2col."""
 
 import struct
 
@@ -22,6 +22,11 @@ def encode_tensor_map(shape: TensorMapShape, base: int) -> bytes:
         "each side of the box must be from 1 to 256": all(1 <= side <= 256 for side in shape.box),
         "the box's lines must have 16, 32, 64 or 128 bytes": line_bytes in (16, 32, 64, 128),
     }
+    corners, steps = (0,) * 4, (0, 0)
+    if walk := shape.walk:
+        corners, steps = (*walk.lower, *walk.upper), walk.steps
+        rules["each corner must be from -128 to 127"] = all(-128 <= at <= 127 for at in corners)
+        rules["each step must be from 1 to 8"] = all(1 <= step <= 8 for step in steps)
     for rule, is_met in rules.items():
         if not is_met:
             raise DeviceError(f"cannot encode a tensor map: {rule} ({shape} at {base:#x})")
@@ -34,4 +39,4 @@ def encode_tensor_map(shape: TensorMapShape, base: int) -> bytes:
         shape.box[1],
         shape.round_to_tf32,
     )
-    return struct.pack("<8s12q", _TAG, *words).ljust(TENSOR_MAP_BYTES, b"\0")
+    return struct.pack("<8s12q6h", _TAG, *words, *corners, *steps).ljust(TENSOR_MAP_BYTES, b"\0")

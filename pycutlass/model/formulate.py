@@ -1,6 +1,6 @@
 """From gemm's arguments to a Problem. Shapes follow `numpy.matmul`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -12,11 +12,13 @@ from pycutlass.model.view import Number, Operand, View, alignment_of
 
 # Each vector argument's term, and the dimension of the result that it may run along.
 _VECTORS = {
-    "scale_a": ("row_scale", -2),
-    "scale_b": ("column_scale", -1),
-    "zero_point_a": ("row_zero_point", -2),
-    "zero_point_b": ("column_zero_point", -1),
-    "bias": ("column_bias", -1),
+    **dict.fromkeys(("scale_a", "scale_x"), ("row_scale", -2)),
+    **dict.fromkeys(("scale_b", "scale_w", "scale_gate"), ("column_scale", -1)),
+    **dict.fromkeys(("zero_point_a", "zero_point_x"), ("row_zero_point", -2)),
+    **dict.fromkeys(("zero_point_b", "zero_point_w"), ("column_zero_point", -1)),
+    **dict.fromkeys(("bias", "bias_gate"), ("column_bias", -1)),
+    "scale_up": ("column_up_scale", -1),
+    "bias_up": ("column_up_bias", -1),
     "out_scale": ("out_scale", None),
     "out_zero_point": ("out_zero_point", None),
 }
@@ -34,16 +36,16 @@ class Options(NamedTuple):
     device: Any = None
 
 
-def formulate(operands: Mapping[str, Operand], options: Options) -> tuple[Problem, View]:
+Formulator = Callable[[Mapping[str, Operand], Options], tuple[Problem, View]]
+
+
+def formulate(
+    operands: Mapping[str, Operand], options: Options, pair: tuple[str, str] = ("a", "b")
+) -> tuple[Problem, View]:
     """The problem, and the result as the caller sees it. `operands` has only those given."""
-    for name, operand in operands.items():
-        check_operand(name, operand)
-    if options.activation is not None and options.activation not in ACTIVATIONS:
-        raise ArgumentValueError(
-            f"activation is {options.activation!r}; use None or one of {', '.join(ACTIVATIONS)}"
-        )
-    given_a, given_b = matrix_operand("a", operands), matrix_operand("b", operands)
-    type_rules.check_pairing(given_a.dtype, given_b.dtype, operands)
+    check_arguments(operands, options)
+    given_a, given_b = (matrix_operand(name, operands) for name in pair)
+    type_rules.check_pairing(given_a, given_b, operands)
     a, b = _aligned_operands(given_a, given_b)
     full_shape = (*a.shape[:-1], b.shape[-2])
     is_vector = (len(given_a.shape) == 1, len(given_b.shape) == 1)
@@ -57,23 +59,11 @@ def formulate(operands: Mapping[str, Operand], options: Options) -> tuple[Proble
         return view
 
     dtype = type_rules.result_type(a.dtype, operands, options.activation, options.out_dtype)
-    result = _checked_out(operands.get("out") or View.dense("out", dtype, shape), shape)
-    terms = {
-        term: _vector_term(name, operands[name], axis, full_shape)
-        for name, (term, axis) in _VECTORS.items()
-        if name in operands
-    }
-    alpha, beta = _number("alpha", operands), _number("beta", operands)
-    if not alpha.is_one:
-        scale = terms.get("row_scale", Term())
-        terms["row_scale"] = Term(scale.array, (*scale.numbers, "alpha"))
-    if "c" in operands:
-        c = _checked_c(operands["c"], shape)
-        if not beta.is_zero:
-            terms["c"] = Term(as_matrices(c), () if beta.is_one else ("beta",))
-    if alpha.is_zero or a.shape[-1] == 0:
+    result = checked_out(operands.get("out") or View.dense("out", dtype, shape), shape)
+    terms = vector_terms(operands, full_shape) | c_term(operands, shape, as_matrices)
+    if number("alpha", operands).is_zero or a.shape[-1] == 0:
         a, b = (replace(view, shape=(*view.shape[:-1], 0)) for view in (a, b))
-        terms = {name: term for name, term in terms.items() if name not in _PRODUCT_TERMS}
+        terms = without_product(terms)
     problem = Problem(
         a=a,
         b=b,
@@ -85,6 +75,15 @@ def formulate(operands: Mapping[str, Operand], options: Options) -> tuple[Proble
         fast_accum=bool(options.fast_accum),
     )
     return problem, result
+
+
+def check_arguments(operands: Mapping[str, Operand], options: Options) -> None:
+    for name, operand in operands.items():
+        check_operand(name, operand)
+    if options.activation is not None and options.activation not in ACTIVATIONS:
+        raise ArgumentValueError(
+            f"activation is {options.activation!r}; use None or one of {', '.join(ACTIVATIONS)}"
+        )
 
 
 def check_operand(name: str, operand: Operand) -> None:
@@ -113,15 +112,23 @@ def matrix_operand(name: str, operands: Mapping[str, Operand]) -> View:
     return operand
 
 
+def operand_of_rank(name: str, operands: Mapping[str, Operand], rank: int) -> View:
+    view = matrix_operand(name, operands)
+    if len(view.shape) != rank:
+        raise ArgumentValueError(f"{name} has shape {view.shape}; it must be {rank}-dimensional")
+    return view
+
+
 def _aligned_operands(given_a: View, given_b: View) -> tuple[View, View]:
     """(*batch, m, k) and (*batch, n, k)"""
     a = given_a.with_axis(0) if len(given_a.shape) == 1 else given_a
     b = given_b.with_axis(0) if len(given_b.shape) == 1 else given_b.transposed()
-    shapes = f"a has shape {given_a.shape} and b has shape {given_b.shape}"
+    shapes = f"{a.slot} has shape {given_a.shape} and {b.slot} has shape {given_b.shape}"
     if a.shape[-1] != b.shape[-1]:
-        hint = "; did you mean b's transpose?" if a.shape[-1] == given_b.shape[-1] else ""
+        hint = f"; did you mean {b.slot}'s transpose?" if a.shape[-1] == given_b.shape[-1] else ""
         raise ArgumentValueError(
-            f"{shapes}: a's {a.shape[-1]} columns must match b's {b.shape[-1]} rows{hint}"
+            f"{shapes}: {a.slot}'s {a.shape[-1]} columns must match {b.slot}'s {b.shape[-1]} "
+            f"rows{hint}"
         )
     pairs = zip_longest(a.shape[-3::-1], b.shape[-3::-1], fillvalue=1)
     batch = tuple(second if first == 1 else first for first, second in pairs)[::-1]
@@ -130,7 +137,7 @@ def _aligned_operands(given_a: View, given_b: View) -> tuple[View, View]:
     return a.broadcast_to(batch + a.shape[-2:]), b.broadcast_to(batch + b.shape[-2:])
 
 
-def _checked_out(out: Operand, shape: tuple[int, ...]) -> View:
+def checked_out(out: Operand, shape: tuple[int, ...]) -> View:
     if not isinstance(out, View):
         raise ArgumentTypeError(f"out is a number; it must be an array of shape {shape}")
     if out.shape != shape:
@@ -140,22 +147,45 @@ def _checked_out(out: Operand, shape: tuple[int, ...]) -> View:
     return out
 
 
-def _checked_c(c: Operand, shape: tuple[int, ...]) -> View:
+def c_term(
+    operands: Mapping[str, Operand], shape: tuple[int, ...], arrange: Callable[[View], View]
+) -> dict[str, Term]:
+    """Empty if `c` is not to be read."""
+    if "c" not in operands:
+        return {}
+    c, beta = operands["c"], number("beta", operands)
     assert isinstance(c, View), "a number for c arrives as an array"
     if not c.broadcasts_to(shape):
         raise ArgumentValueError(
             f"c has shape {c.shape}, which does not broadcast to the result's shape {shape}"
         )
-    return c
+    return {} if beta.is_zero else {"c": Term(arrange(c), () if beta.is_one else ("beta",))}
 
 
-def _number(name: str, operands: Mapping[str, Operand]) -> Number:
+def number(name: str, operands: Mapping[str, Operand]) -> Number:
     operand = operands.get(name, Number(is_integer=True, is_zero=False, is_one=True))
     if isinstance(operand, View):
         raise ArgumentTypeError(
             f"{name} is an array; it must be a number on the host (scale_a and scale_b take arrays)"
         )
     return operand
+
+
+def vector_terms(operands: Mapping[str, Operand], shape: tuple[int, ...]) -> dict[str, Term]:
+    """For results of this shape, with alpha as part of the rows' scale."""
+    terms = {
+        term: _vector_term(name, operands[name], axis, shape)
+        for name, (term, axis) in _VECTORS.items()
+        if name in operands
+    }
+    if not number("alpha", operands).is_one:
+        scale = terms.get("row_scale", Term())
+        terms["row_scale"] = Term(scale.array, (*scale.numbers, "alpha"))
+    return terms
+
+
+def without_product(terms: dict[str, Term]) -> dict[str, Term]:
+    return {name: term for name, term in terms.items() if name not in _PRODUCT_TERMS}
 
 
 def _vector_term(name: str, operand: Operand, axis: int | None, shape: tuple[int, ...]) -> Term:

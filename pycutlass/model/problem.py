@@ -6,6 +6,7 @@ from math import prod
 
 from pycutlass.model.types import FLOAT32, DType
 from pycutlass.model.view import View
+from pycutlass.model.window import Window
 
 ACTIVATIONS = ("relu", "leaky_relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh", "hardswish")
 LARGEST_DIMENSION = 2**31 - 1024  # a tile that hangs over the edge must still count in an int32
@@ -24,7 +25,8 @@ class Problem:
     """`a` is (*batch, m, k) and `b` is (*batch, n, k): both have K along their rows.
 
     `terms` holds those present of: c, row_scale, column_scale, row_bias, column_bias, out_scale,
-    out_zero_point, row_zero_point, column_zero_point, row_sum and column_sum.
+    out_zero_point, row_zero_point, column_zero_point, row_sum, column_sum, column_up_scale and
+    column_up_bias. At most one of `up`, `ends` and `window` is present.
     """
 
     a: View
@@ -35,6 +37,13 @@ class Problem:
     activation: str | None = None
     allow_tf32: bool = False
     fast_accum: bool = False
+    up: View | None = None  # a gated product's other weight, shaped like b
+    ends: View | None = None  # (1, groups): each inner batch has only its own group's rows
+    window: Window | None = None  # a convolution's, whose `a` gives only a type and a shape
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.up or self.ends or self.window)
 
     @property
     def m(self) -> int:
@@ -53,8 +62,12 @@ class Problem:
         return self.a.shape[:-2]
 
     @property
+    def results(self) -> int:
+        return (1 if self.ends else prod(self.batch)) * self.m * self.n
+
+    @property
     def multiply_adds(self) -> int:
-        return prod(self.batch) * self.m * self.n * self.k
+        return self.results * self.k * (2 if self.up else 1)
 
     @property
     def may_round_to_tf32(self) -> bool:
@@ -64,7 +77,7 @@ class Problem:
     def has_zero_points(self) -> bool:
         return "row_zero_point" in self.terms or "column_zero_point" in self.terms
 
-    def _result_shaped(self) -> list[View]:
+    def result_shaped(self) -> list[View]:
         return [self.out, *(term.array for term in self.terms.values() if term.array)]
 
     def _with_results(self, change: Callable[[View], View]) -> "Problem":
@@ -75,7 +88,17 @@ class Problem:
         return replace(self, out=change(self.out), terms=terms)
 
     def with_views(self, change: Callable[[View], View]) -> "Problem":
-        return replace(self._with_results(change), a=change(self.a), b=change(self.b))
+        return replace(self._with_results(change), a=change(self.a))._with_weights(change)
+
+    def _with_weights(self, change: Callable[[View], View]) -> "Problem":
+        return replace(self, b=change(self.b), up=self.up and change(self.up))
+
+    def at(self, index: tuple[int, ...]) -> "Problem":
+        """One of the problems that its first batch dimensions count."""
+        window = self.window
+        if window and index:
+            window = replace(window, image=window.image.at(index).with_axis(0))
+        return replace(self.with_views(lambda view: view.at(index)), window=window)
 
     def swapped(self) -> "Problem":
         """The same work as the transposed product."""
@@ -85,9 +108,11 @@ class Problem:
 
     def simplified(self) -> "Problem":
         """With as few batch dimensions as possible, but at least two, and the largest last."""
+        if self.ends or self.window:
+            return self
         problem = self
         for axis in reversed(range(len(self.batch) - 1)):
-            if all(v.can_merge(axis) for v in (problem.a, problem.b, *problem._result_shaped())):
+            if all(v.can_merge(axis) for v in (problem.a, problem.b, *problem.result_shaped())):
                 problem = problem._with_batches_merged(axis)
         problem = problem._with_batch_in_rows()
         while len(problem.batch) < 2:
@@ -108,11 +133,15 @@ class Problem:
             axis < 0
             or any(view.strides[axis] for view in (self.b, *by_column))
             or self.batch[axis] * self.m > LARGEST_DIMENSION
-            or not all(view.can_merge(axis) for view in (self.a, *self._result_shaped()))
+            or not all(view.can_merge(axis) for view in (self.a, *self.result_shaped()))
         ):
             return self
-        b = self.b.permuted(*range(axis), -2, -1)
-        return replace(self._with_results(lambda v: v.merged(axis)), a=self.a.merged(axis), b=b)
+        return self.with_last_batch_in_rows()
+
+    def with_last_batch_in_rows(self) -> "Problem":
+        axis = len(self.batch) - 1
+        merged = replace(self._with_results(lambda view: view.merged(axis)), a=self.a.merged(axis))
+        return merged._with_weights(lambda view: view.permuted(*range(axis), -2, -1))
 
 
 def _other_side(name: str) -> str:

@@ -8,13 +8,14 @@ from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
 from pycutlass.model.types import DType, is_integer, list_names
 from pycutlass.model.view import Number, Operand, View
 
+_MULTIPLIED = ("a", "b", "x", "w", "w_gate", "w_up")
+_ZERO_POINTS = ("zero_point_a", "zero_point_b", "zero_point_x", "zero_point_w")
 _ALLOWED = {
-    "a": types.INPUT_TYPES,
-    **dict.fromkeys(("b", "x", "w", "w_gate", "w_up"), types.INPUT_TYPES),
+    **dict.fromkeys(_MULTIPLIED, types.INPUT_TYPES),
+    **dict.fromkeys(_ZERO_POINTS, types.INTEGER_TYPES),
     "c": types.ADDEND_TYPES,
     "out": types.RESULT_TYPES,
-    "zero_point_a": types.INTEGER_TYPES,
-    "zero_point_b": types.INTEGER_TYPES,
+    "ends": (types.INT32, types.INT64),
     "out_zero_point": types.INTEGER_TYPES,
 }
 
@@ -25,24 +26,26 @@ def check_type(name: str, operand: Operand) -> None:
         if allowed is types.INTEGER_TYPES and not operand.is_integer:
             raise ArgumentTypeError(f"{name} is a float, but must be an integer")
     elif operand.dtype not in allowed:
-        wants_integer = is_integer(operand.dtype) or allowed is types.INTEGER_TYPES
-        example = "float32" if not wants_integer else "int8" if name in ("a", "b") else "int32"
+        wants_integer = is_integer(operand.dtype) or all(map(is_integer, allowed))
+        example = "float32" if not wants_integer else "int8" if name in _MULTIPLIED else "int32"
         raise ArgumentTypeError(
             f"{name} has type {operand.dtype.name}, not one of {list_names(allowed)}; convert it, "
             f"as with {name}.astype('{example}') or {name}.to(torch.{example}), if its values fit"
         )
 
 
-def check_pairing(a: DType, b: DType, operands: Mapping[str, Operand]) -> None:
+def check_pairing(a: View, b: View, operands: Mapping[str, Operand]) -> None:
     groups = (types.BYTE_INTEGERS, types.FLOAT8S)
-    if a != b and not any(a in group and b in group for group in groups):
+    if a.dtype != b.dtype and not any({a.dtype, b.dtype} <= set(group) for group in groups):
         raise ArgumentTypeError(
-            f"a has type {a.name} and b has type {b.name}; convert one to the other's type "
-            "(only int8 with uint8, and the two float8 types, may be mixed)"
+            f"{a.slot} has type {a.dtype.name} and {b.slot} has type {b.dtype.name}; convert one "
+            "to the other's type (only int8 with uint8, and the two float8 types, may be mixed)"
         )
-    for name in ("zero_point_a", "zero_point_b"):
-        if name in operands and not is_integer(a):
-            raise ArgumentTypeError(f"{name} needs int8 or uint8 operands, but a has type {a.name}")
+    for name in _ZERO_POINTS:
+        if name in operands and not is_integer(a.dtype):
+            raise ArgumentTypeError(
+                f"{name} needs int8 or uint8 operands, but {a.slot} has type {a.dtype.name}"
+            )
 
 
 def _is_all_integer(operands: Mapping[str, Operand], activation: str | None) -> bool:

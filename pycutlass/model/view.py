@@ -136,5 +136,14 @@ class View:
             strides=(*self.strides[:axis], step, *self.strides[axis + 2 :]),
         )
 
+    def split(self, axis: int, outer: int, inner: int) -> "View":
+        """With dimension `axis` as two."""
+        step = self.strides[axis]
+        return replace(
+            self,
+            shape=(*self.shape[:axis], outer, inner, *self.shape[axis + 1 :]),
+            strides=(*self.strides[:axis], inner * step, step, *self.strides[axis + 1 :]),
+        )
+
 
 Operand = View | Number

@@ -1,4 +1,4 @@
-"""A gemm with everything chosen: all that is left is to fill in addresses and launch."""
+"""A product with everything chosen: all that is left is to fill in addresses and launch."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,7 +9,7 @@ import numpy as np
 
 from pycutlass.emulator.limits import EMULATOR_WORK_LIMIT
 from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
-from pycutlass.model.formulate import Options, formulate
+from pycutlass.model.formulate import Formulator, Options, formulate
 from pycutlass.model.problem import Problem, Term
 from pycutlass.model.types import INT32, UINT8
 from pycutlass.model.view import Number, View
@@ -29,27 +29,33 @@ MOST_CACHED_BINDINGS = 4096
 
 class Call:
     def __init__(
-        self, names: tuple[str, ...], descriptions: tuple[Description, ...], options: Options
+        self,
+        names: tuple[str, ...],
+        descriptions: tuple[Description, ...],
+        options: Options,
+        formulator: Formulator,
     ) -> None:
         described = dict(zip(names, descriptions, strict=True))
         self.operands = {name: operand_of(name, item) for name, item in described.items()}
         self._arrays = {
             name: item for name, item in described.items() if not isinstance(item, Number)
         }
-        problem, self.result = formulate(self.operands, options)
+        problem, self.result = formulator(self.operands, options)
         self.problem = self._with_packed_sums(problem).simplified()
         self.driver = driver_for(self._arrays.items(), options.device)
         device = self.driver.info
         if device.emulated:
             check_emulator_limit(self.problem)
-        kernel = tuned_kernel(self.problem, device) if options.kernel is None else options.kernel
+        is_tunable = options.kernel is None and self.problem.is_plain
+        kernel = tuned_kernel(self.problem, device) if is_tunable else options.kernel
         self.choice = choose(self.problem, device, kernel)
         self.program = build_program(self.problem, self.choice, device)
         self._executables: dict[frozenset[str], Executable] = {}
 
         self._slots = names if "out" in names else (*names, "out")
         self._has_out = "out" in names
-        kind, self._place = self._arrays["a"][0], self._arrays["a"][4]
+        self._lead = names[0]
+        kind, self._place = self._arrays[self._lead][0], self._arrays[self._lead][4]
         is_uniform = all(
             getattr(other, "origin", other) is kind for other, *_ in self._arrays.values()
         )
@@ -63,8 +69,10 @@ class Call:
         for name, (kind, dtype, shape, *_) in self._arrays.items():
             if not isinstance(kind, PackedKind):
                 continue
-            if name != "b":
-                raise ArgumentTypeError(f"{name} is a packed weight, which only b can be")
+            if name not in ("b", "w_gate", "w_up"):
+                raise ArgumentTypeError(
+                    f"{name} is a packed weight, which only b can be, or w_gate and w_up"
+                )
             sums = packed_layout(name, dtype, shape)[1]
             if sums and "row_zero_point" in problem.terms:
                 term = Term(sums.transposed().broadcast_to(problem.out.shape))
@@ -91,7 +99,7 @@ class Call:
                 result = values["out"]
             else:
                 result, address = kind.empty(
-                    values["a"], self.result.shape, self.result.dtype, driver, stream
+                    values[self._lead], self.result.shape, self.result.dtype, driver, stream
                 )
                 words += (address,)
             bound = _bound(self, words)
@@ -101,7 +109,7 @@ class Call:
                         self._launch(words, transfer)
                     return result
                 _scratch, address = kind.empty(
-                    values["a"], (bound.scratch_bytes,), UINT8, driver, stream
+                    values[self._lead], (bound.scratch_bytes,), UINT8, driver, stream
                 )
                 bound = _bound_with_scratch(bound, self._slots, words, address)
             for launch, parameters, _ in bound:
@@ -118,12 +126,12 @@ class Call:
             placed = given | {name: transfer.address_of(name, given[name]) for name in self._arrays}
             if not self._has_out:
                 result, placed["out"] = transfer.empty_like(
-                    "a", self.result.shape, self.result.dtype
+                    self._lead, self.result.shape, self.result.dtype
                 )
             self._launch(tuple(placed.values()), transfer)
             if self._has_out:
                 return transfer.write_back(given["out"], placed["out"])
-            return transfer.publish("a", result, placed["out"])
+            return transfer.publish(self._lead, result, placed["out"])
 
     def _launch(self, words: tuple[Any, ...], transfer: Transfer) -> None:
         bound = _bound(self, words)
@@ -155,7 +163,13 @@ class Call:
         return self._direct_kind is not None and self._direct_kind.allocates_for_graphs
 
     def _check_zero_points(self, words: Mapping[str, Any]) -> None:
-        ranges = {"zero_point_a": INT32, "zero_point_b": INT32, "out_zero_point": self.result.dtype}
+        ranges = {
+            "zero_point_a": INT32,
+            "zero_point_b": INT32,
+            "zero_point_x": self.problem.a.dtype,
+            "zero_point_w": INT32,
+            "out_zero_point": self.result.dtype,
+        }
         for name, dtype in ranges.items():
             if isinstance(self.operands.get(name), Number):
                 limits = np.iinfo(dtype)
@@ -185,7 +199,7 @@ class Call:
 
 def check_emulator_limit(problem: Problem) -> None:
     # Even an empty or thin product pays for whole tiles.
-    work = problem.out.size * max(problem.k, 256)
+    work = problem.results * max(problem.k, 256)
     if work > EMULATOR_WORK_LIMIT:
         raise ArgumentValueError(
             f"this product is too large for the emulator: {work:,} multiply-adds, and the limit "
@@ -195,9 +209,12 @@ def check_emulator_limit(problem: Problem) -> None:
 
 @lru_cache(MOST_CACHED_CALLS)
 def _cached_call(
-    names: tuple[str, ...], descriptions: tuple[Description, ...], options: tuple[Any, ...]
+    names: tuple[str, ...],
+    descriptions: tuple[Description, ...],
+    options: tuple[Any, ...],
+    formulator: Formulator,
 ) -> Call:
-    return Call(names, descriptions, Options(*options))
+    return Call(names, descriptions, Options(*options), formulator)
 
 
 _bound = lru_cache(MOST_CACHED_BINDINGS)(Call.bind)
@@ -211,11 +228,14 @@ def _bound_with_scratch(
 
 
 def call_for(
-    names: tuple[str, ...], descriptions: tuple[Description, ...], options: tuple[Any, ...]
+    names: tuple[str, ...],
+    descriptions: tuple[Description, ...],
+    options: tuple[Any, ...],
+    formulator: Formulator = formulate,
 ) -> Call:
     """`options` may be a plain tuple in the order of Options, which is quicker to make."""
     try:
-        return _cached_call(names, descriptions, options)
+        return _cached_call(names, descriptions, options, formulator)
     except TypeError:
         for name, value in zip(Options._fields, options, strict=True):
             if type(value).__hash__ is None:

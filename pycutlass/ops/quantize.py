@@ -13,7 +13,6 @@ from pycutlass.ops.transfer import Transfer
 from pycutlass.planning.quantize import LARGEST_CODES, quantize_program
 from pycutlass.runtime.arrays.kind import ArrayDescription, DeviceKind
 from pycutlass.runtime.arrays.packed import PackedKind
-from pycutlass.runtime.driver import Driver
 from pycutlass.runtime.executable import Bound, Executable
 
 _FLOATS = (FLOAT16, BFLOAT16, FLOAT32)
@@ -38,7 +37,7 @@ def quantize(
         executable = _executable(description, dtype, driver)
         if stream is None and isinstance(kind, DeviceKind) and kind.frees_in_stream_order:
             stream = kind.current_stream(place)
-            codes, scales = (kind.empty(x, *result, driver, stream) for result in results)
+            codes, scales = (kind.empty(x, size, of, driver, stream) for size, of in results)
             for launch, parameters, _ in _bound(executable, word, codes[1], scales[1]):
                 launch(parameters, stream)
             return codes[0], scales[0]
@@ -51,7 +50,7 @@ def quantize(
 
 
 @lru_cache(MOST_CACHED_CALLS)
-def _executable(description: ArrayDescription, dtype: DType, driver: Driver) -> Executable:
+def _executable(description: ArrayDescription, dtype: DType, driver: Any) -> Executable:
     x = matrix_operand("x", {"x": operand_of("x", description)})
     if x.dtype not in _FLOATS:
         raise ArgumentTypeError(f"x has type {x.dtype.name}; use one of {list_names(_FLOATS)}")

@@ -11,6 +11,9 @@ from pycutlass.model.types import DType
 from pycutlass.model.view import View, ceil_div
 from pycutlass.planning.catalog import MOST_SLICES, TILINGS, parse_choice
 from pycutlass.planning.cost import CostModel
+from pycutlass.planning.images import lay_out
+from pycutlass.planning.passes import Arena
+from pycutlass.planning.steps import SCRATCH
 from pycutlass.planning.tiling import FAMILIES, Choice, Tiling
 from pycutlass.planning.wgmma import WgmmaTiling
 
@@ -21,6 +24,8 @@ _LEAST_BALANCING_GAIN = 1.04  # a smaller estimated gain is as often a loss
 
 def choose(problem: Problem, device: DeviceInfo, kernel: str | None) -> Choice:
     """`kernel` is gemm's argument: nothing, a family or a name."""
+    if problem.window:
+        problem = lay_out(problem, Arena(SCRATCH))[0]
     if kernel is None or kernel in FAMILIES:
         ranked = rank(problem, device, kernel)
         if ranked:
@@ -31,6 +36,10 @@ def choose(problem: Problem, device: DeviceInfo, kernel: str | None) -> Choice:
         objection = choice.tiling.objection(problem, device)
         if choice.slices > 1 and len(problem.batch) > 2:
             objection = "split-K takes at most two batch dimensions"
+        if choice.slices > 1 and (problem.up or problem.ends):
+            objection = "gated and grouped products have no split-K"
+        if choice.swapped and not problem.is_plain:
+            objection = "only gemm can swap its operands"
         if objection is None:
             return choice
     raise ArgumentValueError(
@@ -55,17 +64,17 @@ def rank(problem: Problem, device: DeviceInfo, family: str | None = None) -> lis
         for tiling in TILINGS
         if family in (None, tiling.family) and tiling.objection(problem, device) is None
     ]
-    swapped = _should_swap(problem)
+    swapped = problem.is_plain and _should_swap(problem)
     problem = problem.swapped() if swapped else problem
     if problem.multiply_adds == 0:
         return [Choice(tiling, swapped) for tiling in tilings]
-    costs = _costs(problem, _short_enough(tilings, problem.m), device, swapped)
+    # Few groups are more than twice as tall as the average.
+    rows = min(2 * ceil_div(problem.m, problem.batch[1]), problem.m) if problem.ends else problem.m
+    costs = _costs(problem, _short_enough(tilings, rows), device, swapped)
     # A tile's width comes in finer steps than its height, so an awkward M may fit better there.
-    if problem.m > _TALL_TILE and problem.m % (2 * _TALL_TILE):
+    if problem.is_plain and problem.m > _TALL_TILE and problem.m % (2 * _TALL_TILE):
         turned = problem.swapped()
-        able = [
-            t for t in tilings if t.m >= _TALL_TILE and t.store_width(turned.out) == "tma_columns"
-        ]
+        able = [t for t in tilings if t.m >= _TALL_TILE and t.store_width(turned) == "tma_columns"]
         costs |= _costs(turned, able, device, not swapped, may_split=False)
     return sorted(costs, key=costs.__getitem__)
 
@@ -101,7 +110,7 @@ def _costs(
 
 def _balanced(problem: Problem, tiling: Tiling, device: DeviceInfo) -> Tiling | None:
     """Its balanced form, if that has tails to share out."""
-    if not isinstance(tiling, WgmmaTiling) or len(problem.batch) > 2:
+    if not isinstance(tiling, WgmmaTiling) or len(problem.batch) > 2 or not problem.is_plain:
         return None
     balanced = replace(tiling, balanced=True)
     return balanced if balanced.is_well_formed() and balanced.tails(problem, device) else None
@@ -115,7 +124,7 @@ def _should_swap(problem: Problem) -> bool:
 
 def _slice_counts(problem: Problem, tiling: Tiling, device: DeviceInfo) -> set[int]:
     """No split, and the splits that come closest to filling the SMs, or half of them."""
-    if len(problem.batch) > 2 or tiling.cluster != (1, 1):
+    if len(problem.batch) > 2 or tiling.cluster != (1, 1) or problem.up or problem.ends:
         return {1}
     tiles = prod(problem.batch) * ceil_div(problem.m, tiling.m) * ceil_div(problem.n, tiling.n)
     most = min(problem.k * problem.a.dtype.itemsize // _LEAST_SLICE_BYTES, MOST_SLICES)

@@ -65,14 +65,18 @@ def _slowest(sharpness: float, *times: float) -> float:
 class CostModel:
     def __init__(self, problem: Problem, device: DeviceInfo) -> None:
         self._problem, self._device = problem, device
-        self._extents = (problem.m, problem.n)
         self._is_column_major = problem.out.row_alignment == 0
-        self._batches = prod(problem.batch)
         self._k_bytes = problem.k * problem.a.dtype.itemsize
-        self._results = self._batches * problem.m * problem.n
+        self._results = problem.results
+        self._batches, rows, weights = prod(problem.batch), problem.m, 2.0 if problem.up else 1.0
+        if problem.ends:
+            self._batches = min(problem.batch[1], problem.m)
+            rows, weights = ceil_div(rows, self._batches), self._batches / problem.batch[1]
+        self._extents = (rows, problem.n * (2 if problem.up else 1))
+        a = problem.window.image if problem.window else problem.a
         self._operand_bytes = [
-            view.without_repeats(kept=2).size * view.dtype.itemsize
-            for view in (problem.a, problem.b)
+            view.without_repeats(kept=2).size * view.dtype.itemsize * times
+            for view, times in ((a, 1), (problem.b, weights))
         ]
 
     def estimate(self, tiling: Tiling, slices: int) -> float:
@@ -87,6 +91,10 @@ class CostModel:
             device.l2_bytes,
         )
         items = max(self._batches * prod(strips.counts) * slices, 1)
+        if problem.ends:
+            # On average, a group leaves half of its last tile empty.
+            tiles_down = max(problem.m // tiling.m + ceil_div(self._batches, 2), self._batches)
+            items = tiles_down * strips.counts[1]
         waves = ceil_div(items, places)
         busy = items / waves / places
         stages = ceil_div(self._k_bytes, tiling.k_bytes * slices)
@@ -139,8 +147,11 @@ class CostModel:
 
     def _wgmma_store(self, tiling: WgmmaTiling, result_size: int) -> float:
         """Cycles for one tile's epilogue. Odd widths go out in many narrow pieces."""
-        row_bytes = tiling.n * result_size
-        pieces = max(tiling.m // 128, 1) * tiling.n // tiling.piece_columns(result_size)
+        columns = tiling.result_columns(self._problem)
+        row_bytes = columns * result_size
+        pieces = (
+            max(tiling.m // 128, 1) * columns // tiling.piece_columns(self._problem, result_size)
+        )
         arithmetic = FIT.arithmetic * bool(self._problem.terms) * max(tiling.m, 128) * tiling.n
         per_byte = FIT.column_store if self._is_column_major else FIT.store
         return per_byte * tiling.m * row_bytes + FIT.piece * pieces + arithmetic

@@ -63,6 +63,8 @@ class MultistageTiling(Tiling):
                 return "tensor cores round float32, so it needs allow_tf32=True"
             if self.k_bytes < (128 if dtype == FLOAT64 else 64):
                 return f"its tile is too shallow for {dtype.name}"
+        if problem.up and (self.warp_n < 32 or self.threads < self.k_bytes):
+            return "its warps are too narrow, or too few, to hold two weights"
         if self._sum_registers(problem) > (64 if self.promotes(problem) else 128):
             return f"its warp tile is too large for {dtype.name}"
         if max(2 * self._stage_bytes, self._epilogue_bytes) > device.shared_bytes:
@@ -80,6 +82,9 @@ class MultistageTiling(Tiling):
         if can_turn and alignment >= max(narrowest, line_bytes // self.threads):
             return Reading(False, alignment)
         return None
+
+    def turn_columns(self) -> int:
+        return 8
 
     def _sum_registers(self, problem: Problem) -> int:
         return self.warp_m * self.warp_n // 32 * sum_type(problem.a.dtype).itemsize // 4

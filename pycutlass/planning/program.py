@@ -2,15 +2,15 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import product
 from math import prod
 
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.kernel import Kernel, TypeName
 from pycutlass.model.problem import Problem, Term
-from pycutlass.model.types import INT64, is_integer, sum_type
+from pycutlass.model.types import INT32, INT64, is_integer, sum_type
 from pycutlass.model.view import WIDEST_ACCESS, View, ceil_div, round_up
+from pycutlass.planning.images import lay_out, pad_step
 from pycutlass.planning.passes import Arena, repack_steps, row_sum_steps
 from pycutlass.planning.steps import SCRATCH, FinishStep, Handover, ProductStep, Program, Step
 from pycutlass.planning.tiling import Choice, Tiling, epilogue_constants, most_vector_bytes
@@ -34,6 +34,11 @@ def build_program(
         for name, term in problem.terms.items()
     }
     problem = replace(problem, terms=terms)
+    if problem.ends and problem.ends.slot in overwritten:
+        problem = replace(problem, ends=builder.copy(problem.ends, problem.ends.shape))
+    if problem.window:
+        problem, steps = lay_out(problem, builder.scratch, overwritten)
+        builder.steps += steps
     if problem.k == 0:
         builder.finish(problem, None, 0)
     else:
@@ -49,7 +54,9 @@ def needs_sums(problem: Problem, side: int) -> bool:
 
 def needs_repacking(problem: Problem, tiling: Tiling, side: int) -> bool:
     operand = (problem.a, problem.b)[side]
-    return tiling.reading(operand, side) is None or (
+    if side == 0 and problem.window:
+        return False
+    return tiling.reading_in(problem, operand, side) is None or (
         needs_sums(problem, side) and operand.row_alignment < WIDEST_ACCESS
     )
 
@@ -57,7 +64,7 @@ def needs_repacking(problem: Problem, tiling: Tiling, side: int) -> bool:
 def _batches(problem: Problem) -> Iterator[Problem]:
     """Kernels walk two batch dimensions. Any more are walked here."""
     for index in product(*map(range, problem.batch[:-2])):
-        yield problem.with_views(partial(View.at, index=index))
+        yield problem.at(index)
 
 
 class _Builder:
@@ -69,13 +76,20 @@ class _Builder:
     def copy(self, source: View, shape: tuple[int, ...]) -> View:
         target = self.scratch.take(source.dtype, source.shape)
         for step in repack_steps(source, target):
-            # Copies read only the caller's arrays, so just the first need wait for earlier work.
-            self.steps.append(replace(step, runs_beside=bool(self.steps)))
+            # Of the copies that read only the caller's arrays, just the first need wait.
+            runs_beside = bool(self.steps) and source.slot != SCRATCH
+            self.steps.append(replace(step, runs_beside=runs_beside))
         return target.broadcast_to(shape)
 
     def prepare(self, problem: Problem, tiling: Tiling, overwritten: Collection[str]) -> Problem:
         operands, terms = [problem.a, problem.b], dict(problem.terms)
+        if (up := problem.up) and (up.slot in overwritten or not tiling.reading_in(problem, up, 1)):
+            problem = replace(problem, up=self.copy(up.without_repeats(kept=2), up.shape))
         for side, operand in enumerate(operands):
+            if side == 0 and problem.window:
+                if needs_sums(problem, side):
+                    terms["row_sum"] = Term(self._window_sums(problem, tiling))
+                continue
             if operand.slot in overwritten or needs_repacking(problem, tiling, side):
                 operands[side] = self.copy(operand.without_repeats(kept=2), operand.shape)
             if needs_sums(problem, side):
@@ -85,6 +99,16 @@ class _Builder:
                 name, vector = ("column_sum", sums.transposed()) if side else ("row_sum", sums)
                 terms[name] = Term(vector.broadcast_to(problem.out.shape))
         return replace(problem, a=operands[0], b=operands[1], terms=terms)
+
+    def _window_sums(self, problem: Problem, tiling: Tiling) -> View:
+        """A's rows are not in memory, so they are added up by a filter of ones."""
+        ones = self.scratch.take(problem.b.dtype, (1, 1, 1, 1, problem.k))
+        self.steps.append(pad_step(replace(ones, shape=(1, 1, 1, 1, 0)), ones, fill=Term()))
+        sums = self.scratch.take(INT32, (*problem.batch, 1, problem.m)).transposed()
+        b = ones.at((0, 0, 0)).broadcast_to((*problem.batch, 1, problem.k))
+        adding = replace(problem, b=b, out=sums, terms={}, math=INT64, activation=None)
+        self.multiply(adding, Choice(tiling))
+        return sums.broadcast_to(problem.out.shape)
 
     def multiply(self, problem: Problem, choice: Choice) -> None:
         tiling = choice.tiling

@@ -1,10 +1,10 @@
-"""The kernel launches that a call is made of. Every view here has two batch dimensions."""
+"""The kernel launches that a call is made of. Every matrix here has two batch dimensions."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from pycutlass.model.kernel import Kernel
-from pycutlass.model.problem import Problem
+from pycutlass.model.problem import Problem, Term
 from pycutlass.model.view import View
 from pycutlass.planning.tails import Tails
 from pycutlass.planning.tiling import Tiling
@@ -55,7 +55,19 @@ class PassStep:
     scales: View | None = None  # quantize's second result
 
 
-Step = ProductStep | FinishStep | PassStep
+@dataclass(frozen=True)
+class PadStep:
+    """Its views are (images, groups, height, width, channels). With no `fill` it pads with 0."""
+
+    kernel: Kernel
+    source: View
+    target: View
+    before: tuple[int, int]
+    fill: Term | None
+    pixel_chunks: int
+
+
+Step = ProductStep | FinishStep | PassStep | PadStep
 
 
 @dataclass(frozen=True)

@@ -57,13 +57,30 @@ class Tiling(ABC):
         """Whether it works here but should not be picked."""
         return False
 
+    @abstractmethod
+    def turn_columns(self) -> int:
+        """How many of a gated tile's columns come from one weight before the other has its turn."""
+
+    def result_columns(self, problem: Problem) -> int:
+        return self.n // 2 if problem.up else self.n
+
+    def reading_in(self, problem: Problem, operand: View, side: int) -> Reading | None:
+        """A group starts at any row, and two weights share one stream, so those are fussier."""
+        if side == 0 and problem.window:
+            return Reading(True, problem.window.copy_bytes)
+        reading = self.reading(operand, side)
+        if side == 1 and problem.up:
+            return reading if reading == Reading(k_major=True) else None
+        return None if side == 0 and problem.ends and reading and not reading.k_major else reading
+
     def readings(self, problem: Problem) -> tuple[Reading, Reading]:
-        a, b = self.reading(problem.a, 0), self.reading(problem.b, 1)
+        a, b = self.reading_in(problem, problem.a, 0), self.reading_in(problem, problem.b, 1)
         assert a and b, "the program repacks what cannot be read"
         return a, b
 
-    def store_width(self, out: View) -> str:
+    def store_width(self, problem: Problem) -> str:
         """A StoreWidth of ptx/epilogue/piece_store.cuh."""
+        out = problem.out
         if has_whole_chunks(out):
             return "wide"
         return "shifted" if out.row_alignment else "element"
@@ -87,7 +104,10 @@ class Tiling(ABC):
             "tile_n": self.n,
             "tile_k": self.k_bytes // problem.a.dtype.itemsize,
             "blocks_per_sm": self.blocks_per_sm(problem),
-            "store_width": Enumerator(f"StoreWidth::{self.store_width(problem.out)}"),
+            "store_width": Enumerator(f"StoreWidth::{self.store_width(problem)}"),
+            "grouped": problem.ends is not None,
+            "windowed": problem.window is not None,
+            **({"turn_columns": self.turn_columns()} if problem.up else {}),
             **epilogue_constants(problem),
         }
 
@@ -119,7 +139,9 @@ def epilogue_constants(problem: Problem) -> dict[str, Constant]:
         "Out": TypeName(problem.out.dtype.name),
         "C": TypeName(c.dtype.name if c else "void"),
         "Math": TypeName(problem.math.name),
-        "scaled": "row_scale" in terms or "column_scale" in terms,
+        "scaled": not terms.keys().isdisjoint(("row_scale", "column_scale", "column_up_scale")),
+        "gated": problem.up is not None,
+        "up_bias": "column_up_bias" in terms,
         "zero_points": problem.has_zero_points,
         **{
             name: name in terms

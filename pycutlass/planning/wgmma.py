@@ -8,6 +8,7 @@ from pycutlass.model.kernel import Kernel
 from pycutlass.model.problem import Problem
 from pycutlass.model.types import FLOAT32, FLOAT64
 from pycutlass.model.view import WIDEST_ACCESS, View, ceil_div
+from pycutlass.model.window import Window
 from pycutlass.planning.tails import Tails, share_tails
 from pycutlass.planning.tiling import Reading, Tiling, has_whole_chunks, most_vector_bytes
 
@@ -27,6 +28,34 @@ def tma_can_address(view: View) -> bool:
         and all(0 <= stride <= _LARGEST_TMA_STRIDE for stride in view.strides)
         and (view.strides[-2] > 0 or view.shape[-2] == 1)
     )
+
+
+def window_corners(window: Window) -> tuple[tuple[int, int], tuple[int, int]]:
+    """The first corner, and the last as counted from the last pixel. Each is x and then y."""
+    (top, left), (y, x), (height, width) = (
+        window.before,
+        window.last_corner,
+        window.image.shape[2:4],
+    )
+    return (-left, -top), (x - left - width + 1, y - top - height + 1)
+
+
+def _objection_to_window(window: Window) -> str | None:
+    image = window.image
+    pixel_bytes = window.channels * image.dtype.itemsize
+    if pixel_bytes % BLOCK_K_BYTES:
+        return f"it needs a group's channels to fill a multiple of {BLOCK_K_BYTES} bytes"
+    lower, upper = window_corners(window)
+    if (
+        max(window.stride) > 8
+        or max(window.last_tap) > 255
+        or not all(-128 <= corner <= 127 for corner in lower + upper)
+    ):
+        return "TMA takes strides up to 8, and padding and filters that reach up to 127 pixels"
+    is_in_order = image.without_repeats().shape == image.shape and (
+        image.shape[1] == 1 or image.strides[1] == pixel_bytes
+    )
+    return None if is_in_order and tma_can_address(image) else "TMA cannot walk x's strides"
 
 
 @dataclass(frozen=True)
@@ -75,7 +104,21 @@ class WgmmaTiling(Tiling):
         fixed_bytes = 8 * _STAGING_BYTES + 2 * most_vector_bytes(self.m, self.n)
         if 2 * (self.m + self.n) * self.k_bytes + fixed_bytes > device.shared_bytes:
             return f"{device.name} has too little shared memory for it"
-        return None
+        return None if problem.is_plain else self._objection_to_form(problem)
+
+    def _objection_to_form(self, problem: Problem) -> str | None:
+        if self.balanced:
+            return "only gemm has balanced kernels"
+        if problem.up and self.n % 32:
+            return "its width must be a multiple of 32, to hold two weights"
+        if problem.ends and self.cluster_m > 1:
+            return "a cluster's blocks must lie along N, as a group may end between them"
+        if problem.window and self.cluster_n > 1:
+            return "a cluster's blocks must lie along M, as they do not share pixels"
+        return _objection_to_window(problem.window) if problem.window else None
+
+    def turn_columns(self) -> int:
+        return self.n // 2
 
     def sum_registers(self, problem: Problem) -> int:
         return (self._slabs + self.promotes(problem)) * self.n // 2
@@ -102,18 +145,22 @@ class WgmmaTiling(Tiling):
             Reading(k_major=False) if can_turn and tma_can_address(operand.transposed()) else None
         )
 
-    def store_width(self, out: View) -> str:
-        for width, view in (("tma", out), ("tma_columns", out.transposed())):
+    def store_width(self, problem: Problem) -> str:
+        views = {"tma": problem.out}
+        if not problem.ends:
+            views["tma_columns"] = problem.out.transposed()
+        for width, view in views.items():
             if has_whole_chunks(view) and tma_can_address(view):
                 return width
-        return super().store_width(out)
+        return super().store_width(problem)
 
-    def piece_columns(self, result_size: int) -> int:
+    def piece_columns(self, problem: Problem, result_size: int) -> int:
         """The width of what a warp stores at once: a power of two, of up to 128 bytes."""
-        return min(self.n & -self.n, 128 // result_size)
+        columns = self.result_columns(problem)
+        return min(columns & -columns, 128 // result_size)
 
     def stores_by_tma(self, problem: Problem) -> bool:
-        return self.store_width(problem.out).startswith("tma")
+        return self.store_width(problem).startswith("tma")
 
     def blocks_per_sm(self, problem: Problem) -> int:
         """Short work leaves half of the SM free, so that the next kernel can start loading."""
@@ -126,7 +173,7 @@ class WgmmaTiling(Tiling):
     def is_cramped(self, problem: Problem) -> bool:
         """Whether its epilogue would spill registers."""
         is_plain = (
-            not problem.terms and not problem.activation and self.store_width(problem.out) == "tma"
+            not problem.terms and not problem.activation and self.store_width(problem) == "tma"
         )
         return not self.promotes(problem) and self.sum_registers(problem) > 160 and not is_plain
 

@@ -17,11 +17,24 @@ Launch = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
+class PixelWalk:
+    """Where an im2col map puts its windows' corners: from `lower` to `upper` past the last pixel.
+
+    Each pair is x and then y.
+    """
+
+    lower: tuple[int, int]
+    upper: tuple[int, int]
+    steps: tuple[int, int]
+
+
+@dataclass(frozen=True)
 class TensorMapShape:
     """A four-dimensional tensor and the box that TMA moves, the contiguous dimension first.
 
     The box is `box[0]` elements by `box[1]` lines. Its lines, of 16, 32, 64 or 128 bytes, are
-    swizzled in shared memory by the mode of that width (none for 16).
+    swizzled in shared memory by the mode of that width (none for 16). With a `walk`, the tensor
+    is a batch of channels-last images and the lines are pixels.
     """
 
     element_bytes: int
@@ -29,6 +42,7 @@ class TensorMapShape:
     stride_bytes: tuple[int, int, int]
     box: tuple[int, int]
     round_to_tf32: bool = False
+    walk: PixelWalk | None = None
 
 
 class Driver(Protocol):

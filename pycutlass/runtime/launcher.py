@@ -7,15 +7,17 @@ from math import prod
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.kernel import Kernel
 from pycutlass.model.problem import Problem
-from pycutlass.model.view import View
-from pycutlass.planning.steps import FinishStep, Handover, PassStep, ProductStep, Step
+from pycutlass.model.view import ceil_div
+from pycutlass.model.window import Window
+from pycutlass.planning.steps import FinishStep, Handover, PadStep, PassStep, ProductStep, Step
 from pycutlass.planning.strips import cut_strips
-from pycutlass.planning.wgmma import BLOCK_K_BYTES, WgmmaTiling
+from pycutlass.planning.wgmma import WgmmaTiling
 from pycutlass.runtime import parameters
-from pycutlass.runtime.driver import Driver, TensorMapShape
+from pycutlass.runtime.driver import Driver
 from pycutlass.runtime.parameter_block import ParameterBlock, Words
 from pycutlass.runtime.parameters import Divisor, Raster
 from pycutlass.runtime.source import KernelSource, instantiate
+from pycutlass.runtime.tensor_maps import set_tensor_maps
 
 MOST_WORK_ITEMS = 2**31 - 1
 _PREFETCH_BYTES = 48 * 1024  # for each block
@@ -24,6 +26,8 @@ _PREFETCH_BYTES = 48 * 1024  # for each block
 def layout_of(step: Step) -> type[ctypes.Structure]:
     if isinstance(step, PassStep):
         return parameters.PassParameters
+    if isinstance(step, PadStep):
+        return parameters.PadParameters
     if isinstance(step, FinishStep):
         return parameters.FinishParameters
     if isinstance(step.tiling, WgmmaTiling):
@@ -58,6 +62,8 @@ class Launcher:
         self._block = ParameterBlock(layout_of(step))
         if isinstance(step, PassStep):
             self.blocks = self._lay_out_pass(step)
+        elif isinstance(step, PadStep):
+            self.blocks = self._lay_out_padding(step)
         elif isinstance(step, FinishStep):
             self.blocks = self._lay_out_finish(step)
         else:
@@ -82,6 +88,22 @@ class Launcher:
         _within_limit(step.blocks_per_matrix * step.block_units)
         return _within_limit(outer * inner * step.blocks_per_matrix)
 
+    def _lay_out_padding(self, step: PadStep) -> int:
+        fields = self._block.fields
+        self._block.set_matrix(fields.source, step.source)
+        self._block.set_matrix(fields.target, step.target)
+        if step.fill:
+            self._block.set_vector(fields.fill, step.fill, is_integer=True)
+        fields.channel_stride = step.source.strides[-1]
+        fields.height, fields.width, fields.channels = step.source.shape[2:]
+        fields.top, fields.left = step.before
+        fields.chunks = Divisor.of(step.pixel_chunks)
+        fields.groups, fields.padded_height, fields.padded_width = map(
+            Divisor.of, step.target.shape[1:4]
+        )
+        fields.all_chunks = _within_limit(prod(step.target.shape[:4]) * step.pixel_chunks)
+        return ceil_div(fields.all_chunks, step.kernel.threads)
+
     def _lay_out_finish(self, step: FinishStep) -> int:
         fields = self._block.fields
         if step.partial_sums:
@@ -95,22 +117,38 @@ class Launcher:
         fields, problem, tiling = self._block.fields, step.problem, step.tiling
         cluster_blocks = prod(tiling.cluster)
         together = self._driver.info.sm_count * tiling.blocks_per_sm(problem) // cluster_blocks
-        fields.raster = self._swizzle(
-            problem, (tiling.m, tiling.n), tiling.cluster, together, step.slices
-        )
-        fields.raster.slice_k, fields.raster.k = min(step.slice_k, problem.k), problem.k
-        work_items: int = fields.raster.work_items
-        self._block.set_matrix(fields.a, problem.a)
+        block = (tiling.m, tiling.result_columns(problem))
+        if problem.ends:
+            work_items = self._set_groups(problem, tiling.m, block[1] * tiling.cluster[1])
+        else:
+            fields.raster = self._swizzle(problem, block, tiling.cluster, together, step.slices)
+            fields.raster.slice_k, fields.raster.k = min(step.slice_k, problem.k), problem.k
+            work_items = fields.raster.work_items
+        if problem.window:
+            fields.form.window = _window_fields(problem.window)
+        self._block.set_matrix(fields.a, problem.window.image if problem.window else problem.a)
         self._block.set_matrix(fields.b, problem.b)
         self._block.set_epilogue(problem)
         if not isinstance(tiling, WgmmaTiling):
+            if problem.up:
+                self._block.set_matrix(fields.form.up, problem.up)
             return work_items
-        self._set_tensor_maps(problem, tiling)
+        set_tensor_maps(self._block, problem, tiling)
         self._set_cache_policy(problem, tiling)
         fields.tails.first_item = work_items
         if step.handover:
             self._set_tails(step.handover, tiling.k_bytes // problem.a.dtype.itemsize)
         return min(work_items + int(fields.tails.helpers), together) * cluster_blocks
+
+    def _set_groups(self, problem: Problem, tile_m: int, tile_n: int) -> int:
+        """Returns the most tiles that any ends could make, with the rows that none claims."""
+        field, ends = self._block.fields.form.groups, problem.ends
+        assert ends
+        self._block.set_address(field, "ends", ends)
+        field.stride, field.end_bytes, field.count = ends.strides[1], ends.dtype.itemsize, ends.size
+        field.rows, field.k = problem.m, problem.k
+        field.tiles_across = across = ceil_div(problem.n, tile_n)
+        return _within_limit((problem.m // tile_m + min(ends.size + 1, problem.m)) * across)
 
     def _set_tails(self, handover: Handover, stage_k: int) -> None:
         field, tails = self._block.fields.tails, handover.tails
@@ -124,34 +162,12 @@ class Launcher:
     def _set_cache_policy(self, problem: Problem, tiling: WgmmaTiling) -> None:
         fields, out = self._block.fields, problem.out
         fields.epilogue.out_overflows_l2 = (
-            out.size * out.dtype.itemsize > self._driver.info.l2_bytes
+            problem.results * out.dtype.itemsize > self._driver.info.l2_bytes
         )
-        fields.b_is_read_once = problem.m <= tiling.m * tiling.cluster_m
+        rows = problem.m // problem.ends.size if problem.ends else problem.m
+        fields.b_is_read_once = rows <= tiling.m * tiling.cluster_m
         lines = tiling.n if fields.b_is_read_once else tiling.m + tiling.n
         fields.prefetch_k = _PREFETCH_BYTES // (lines * problem.b.dtype.itemsize)
-
-    def _set_tensor_maps(self, problem: Problem, tiling: WgmmaTiling) -> None:
-        """The boxes are those of ptx/load/tma_stream.cuh and ptx/epilogue/piece_store.cuh."""
-        fields = self._block.fields
-        tf32 = tiling.rounds_to_tf32(problem)
-        a, b = tiling.readings(problem)
-        for (whole, edge), operand, reading, rows, sharers in (
-            (fields.a_maps, problem.a, a, tiling.m, tiling.cluster_n),
-            (fields.b_maps, problem.b, b, tiling.n, tiling.cluster_m),
-        ):
-            view, lines = (operand, rows) if reading.k_major else (operand.transposed(), 64)
-            share = lines // sharers
-            self._block.set_map(whole, view, _map_shape(view, BLOCK_K_BYTES, share, tf32))
-            if reading.k_major and (left_over := view.shape[-2] % share):
-                self._block.set_map(edge, view, _map_shape(view, BLOCK_K_BYTES, left_over, tf32))
-        if tiling.stores_by_tma(problem):
-            out, size = problem.out, problem.out.dtype.itemsize
-            piece_rows, piece_columns = 16, tiling.piece_columns(size)
-            if tiling.store_width(out) == "tma_columns":
-                out, piece_rows, piece_columns = out.transposed(), piece_columns, piece_rows
-            self._block.set_map(
-                fields.out_map, out, _map_shape(out, piece_columns * size, piece_rows)
-            )
 
     def _swizzle(
         self,
@@ -179,12 +195,12 @@ class Launcher:
         )
 
 
-def _map_shape(view: View, line_bytes: int, lines: int, tf32: bool = False) -> TensorMapShape:
-    outer, inner, rows, columns = view.without_repeats(kept=2).shape
-    size = view.dtype.itemsize
-    strides = (view.strides[2], view.strides[1], view.strides[0])
-    return TensorMapShape(
-        size, (columns, rows, inner, outer), strides, (line_bytes // size, lines), tf32
+def _window_fields(window: Window) -> parameters.Window:
+    _, groups, height, width, channels = window.image.shape
+    return parameters.Window(
+        *map(Divisor.of, (*window.output[::-1], channels, window.filters.shape[3])),
+        *(height, width, *window.before, *window.stride, *window.dilation),
+        groups * channels,
     )
 
 

@@ -29,7 +29,10 @@ class ParameterBlock:
         return ctypes.addressof(field) - ctypes.addressof(self.fields)
 
     def set_matrix(self, field: Matrix, view: View) -> None:
-        field.outer_stride, field.inner_stride, field.row_stride, field.column_stride = view.strides
+        """An image has a fifth dimension, its channels, which is left out."""
+        field.outer_stride, field.inner_stride, field.row_stride, field.column_stride = (
+            view.strides[:4]
+        )
         self._addresses.append((self._position(field), view.slot, view.offset))
 
     def set_span(self, field: Span, view: View) -> None:
@@ -50,7 +53,7 @@ class ParameterBlock:
         if slots:
             self._numbers.append((self._position(field), slots, form))
 
-    def _set_vector(self, field: Vector, term: Term, is_integer: bool) -> None:
+    def set_vector(self, field: Vector, term: Term, is_integer: bool) -> None:
         self._set_number(field.factor, term.numbers, is_integer)
         if view := term.array:
             field.outer_stride, field.inner_stride = view.strides[:2]
@@ -60,7 +63,9 @@ class ParameterBlock:
 
     def set_epilogue(self, problem: Problem) -> None:
         fields, is_integer = self.fields.epilogue, problem.math == INT64
-        terms = {"row_scale": Term(), "column_scale": Term(), **problem.terms}
+        terms = (
+            dict.fromkeys(("row_scale", "column_scale", "column_up_scale"), Term()) | problem.terms
+        )
         fields.m, fields.n, fields.k = problem.m, problem.n, problem.k
         self.set_matrix(fields.out, problem.out)
         if (c := terms.get("c")) and c.array:
@@ -68,7 +73,7 @@ class ParameterBlock:
             self._set_number(fields.beta, c.numbers, is_integer)
         for name, field in zip(FACTORS + OFFSETS, (*fields.factors, *fields.offsets), strict=True):
             if name in terms:
-                self._set_vector(field, terms[name], is_integer or name in OFFSETS)
+                self.set_vector(field, terms[name], is_integer or name in OFFSETS)
 
     def filled(self, words: Words, driver: Driver) -> ctypes.Structure:
         block = type(self.fields).from_buffer_copy(self.fields)

@@ -14,7 +14,10 @@ from ctypes import (
 
 from pycutlass.runtime.driver import TENSOR_MAP_BYTES
 
-FACTORS = ("row_scale", "column_scale", "row_bias", "column_bias", "out_scale", "out_zero_point")
+FACTORS = (
+    *("row_scale", "column_scale", "row_bias", "column_bias", "out_scale", "out_zero_point"),
+    *("column_up_scale", "column_up_bias"),
+)
 OFFSETS = ("row_zero_point", "column_zero_point", "row_sum", "column_sum")
 
 
@@ -84,6 +87,27 @@ class Tails(Structure):
     )
 
 
+class Groups(Structure):
+    _fields_ = (
+        ("ends", c_uint64),
+        ("stride", c_int64),
+        *((name, c_int32) for name in ("end_bytes", "count", "rows", "k", "tiles_across")),
+    )
+
+
+class Window(Structure):
+    _fields_ = (
+        *((name, Divisor) for name in ("out_width", "out_height", "channels", "filter_width")),
+        *((name, c_int32) for name in ("height", "width", "top", "left")),
+        *((name, c_int32) for name in ("stride_y", "stride_x", "dilation_y", "dilation_x")),
+        ("all_channels", c_int32),
+    )
+
+
+class _MultistageForm(Union):
+    _fields_ = (("up", Matrix), ("groups", Groups), ("window", Window))
+
+
 class EpilogueParameters(Structure):
     _fields_ = (
         ("out", Matrix),
@@ -105,6 +129,7 @@ class MultistageParameters(Structure):
         ("raster", Raster),
         ("epilogue", EpilogueParameters),
         ("record", c_uint64),
+        ("form", _MultistageForm),
     )
 
 
@@ -112,11 +137,16 @@ class TensorMap(Structure):
     _fields_ = (("words", c_uint64 * (TENSOR_MAP_BYTES // 8)),)
 
 
+class _WarpSpecializedForm(Union):
+    _fields_ = (("up", TensorMap * 2), ("groups", Groups), ("window", Window))
+
+
 class _UnpaddedWarpSpecialized(Structure):
     _fields_ = (
         ("a_maps", TensorMap * 2),
         ("b_maps", TensorMap * 2),
         ("out_map", TensorMap),
+        ("form", _WarpSpecializedForm),
         ("a", Matrix),
         ("b", Matrix),
         ("raster", Raster),
@@ -142,6 +172,17 @@ class FinishParameters(Structure):
         ("slices", c_int32),
         ("raster", Raster),
         ("epilogue", EpilogueParameters),
+    )
+
+
+class PadParameters(Structure):
+    _fields_ = (
+        ("source", Matrix),
+        ("target", Matrix),
+        ("channel_stride", c_int64),
+        ("fill", Vector),
+        *((name, c_int32) for name in ("height", "width", "channels", "top", "left", "all_chunks")),
+        *((name, Divisor) for name in ("chunks", "groups", "padded_width", "padded_height")),
     )
 
 

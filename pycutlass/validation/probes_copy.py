@@ -1,13 +1,14 @@
 """Probes of the instructions that move data: cp.async, TMA and mbarriers."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pycutlass.model.kernel import Constant, Enumerator
-from pycutlass.runtime.driver import TensorMapShape
+from pycutlass.runtime.driver import PixelWalk, TensorMapShape
 from pycutlass.validation.probes import (
     HOPPER,
     PROBE_THREADS,
@@ -45,6 +46,7 @@ def copy_probes() -> Iterator[Probe]:
 
     floats = TensorMapShape(4, (44, _LINES, 3, 2), _STRIDES, (32, 16), round_to_tf32=True)
     yield _tma_load("tf32", Box(floats, (4, 2, 1, 0)))
+    yield _tma_load_pixels()
 
 
 def _cp_async(size: int, cache: str) -> Iterator[Probe]:
@@ -114,11 +116,35 @@ def _tma_load(name: str, box: Box, blocks: int = 1) -> Probe:
         "TmaLoad",
         storage,
         swizzled(expected).view(storage.dtype),
-        {"blocks": blocks, "share_lines": lines},
+        {"blocks": blocks, "share_lines": lines, "by_pixels": False},
         HOPPER,
         shared_bytes=expected.nbytes + 8,
         cluster_blocks=blocks,
         box=box,
+    )
+
+
+def _tma_load_pixels() -> Probe:
+    """Windows that start in the padding, and run on through the next image and past the last."""
+    storage = random_bytes(*_STORAGE)
+    walk, tap_x, tap_y, lines = PixelWalk((-2, -1), (-1, 0), (3, 2)), 4, 2, 64
+    shape = TensorMapShape(1, (176, _LINES, 3, 2), _STRIDES, (128, lines), walk=walk)
+    corners = list(product(range(3), range(-1, 3, 2), range(-2, _LINES - 1, 3)))[5:]
+    expected = np.zeros((lines, 128), np.uint8)
+    for line, (image, y, x) in zip(expected, corners, strict=False):
+        if image < 2 and y + tap_y < 3 and x + tap_x < _LINES:
+            line[:] = storage[image, y + tap_y, x + tap_x, 32:160]
+    image, y, x = corners[0]
+    return Probe(
+        "tma_load_pixels",
+        "tma.cuh",
+        "TmaLoad",
+        storage,
+        swizzled(expected),
+        {"blocks": 1, "by_pixels": True, "tap_x": tap_x, "tap_y": tap_y},
+        HOPPER,
+        shared_bytes=expected.nbytes + 8,
+        box=Box(shape, (32, x, y, image)),
     )
 
 

@@ -17,15 +17,19 @@ struct Tensor {
   int64 stride_bytes[3];
   int64 line_bytes, lines;
   int64 round_to_tf32;
+  int16 lower[2], upper[2], steps[2];  // an im2col map's, x first; a tiled map has no steps
 
   int box_bytes() const { return line_bytes * lines; }
 };
 
 const Tensor& tensor_of(const TensorMap& map) { return reinterpret_cast<const Tensor&>(map); }
 
-void check_box(const TensorMap& map, BoxOrigin at, const void* shared, const char* instruction) {
+void check_box(const TensorMap& map, BoxOrigin at, const void* shared, const char* instruction,
+               bool by_pixels = false) {
   tma_check_map(map);
   const Tensor& tensor = tensor_of(map);
+  if (by_pixels != (tensor.steps[0] != 0))
+    fault("%s has the other kind of tensor map", instruction);
   require_shared(shared, tensor.box_bytes(), 128, instruction);
   if (at.along * tensor.element_bytes % 16) {
     fault("%s starts at element %d of a line, which is not aligned to 16 bytes", instruction,
@@ -33,29 +37,44 @@ void check_box(const TensorMap& map, BoxOrigin at, const void* shared, const cha
   }
 }
 
+// From one line of a box to the next. An im2col map's corners run from `lower` to `upper` past the
+// last pixel, and then on to the next row or image.
+void step(const Tensor& tensor, BoxOrigin& at) {
+  if (!tensor.steps[0]) return void(++at.line);
+  if ((at.line += tensor.steps[0]) < tensor.extents[1] + tensor.upper[0]) return;
+  at.line = tensor.lower[0];
+  if ((at.inner_batch += tensor.steps[1]) < tensor.extents[2] + tensor.upper[1]) return;
+  at.inner_batch = tensor.lower[1];
+  ++at.outer_batch;
+}
+
+// How far from each corner an im2col load reads.
+struct Tap {
+  int x = 0, y = 0;
+};
+
 // Calls visit(global, offset in the box's shared memory, bytes) for what lies inside the tensor,
 // in the 16-byte pieces that a swizzle moves.
 template <class Visit>
 void for_each_piece(const Tensor& tensor, BoxOrigin at, const void* shared, const char* instruction,
-                    Visit visit) {
-  const auto inside = [&](int64 index, int dimension) {
-    return index >= 0 && index < tensor.extents[dimension];
-  };
-  if (!inside(at.inner_batch, 2) || !inside(at.outer_batch, 3)) return;
-  char* matrix = tensor.base + at.inner_batch * tensor.stride_bytes[1] +
-                 at.outer_batch * tensor.stride_bytes[2];
+                    Visit visit, Tap tap = {}) {
   const uint32 box_address = shared_address(shared);
   const int64 width = tensor.extents[0] * tensor.element_bytes;
-  for (int64 line = 0; line < tensor.lines; ++line) {
-    if (!inside(at.line + line, 1)) continue;
-    for (int column = 0; column < tensor.line_bytes; column += 16) {
+  for (int64 line = 0; line < tensor.lines; ++line, step(tensor, at)) {
+    const int64 indices[] = {at.line + tap.x, at.inner_batch + tap.y, at.outer_batch};
+    char* start = tensor.base;
+    bool inside = true;
+    for (int i = 0; i < 3; ++i) {
+      inside &= indices[i] >= 0 && indices[i] < tensor.extents[i + 1];
+      start += indices[i] * tensor.stride_bytes[i];
+    }
+    for (int column = 0; inside && column < tensor.line_bytes; column += 16) {
       const int64 along = at.along * tensor.element_bytes + column;
       if (along < 0 || along >= width) continue;
       const int bytes = width - along < 16 ? width - along : 16;
-      char* global = matrix + (at.line + line) * tensor.stride_bytes[0] + along;
-      require_global(global, bytes, 16, instruction);
+      require_global(start + along, bytes, 16, instruction);
       const uint32 address = box_address + line * tensor.line_bytes + column;
-      visit(global, swizzle(address, tensor.line_bytes) - box_address, bytes);
+      visit(start + along, swizzle(address, tensor.line_bytes) - box_address, bytes);
     }
   }
 }
@@ -63,6 +82,27 @@ void for_each_piece(const Tensor& tensor, BoxOrigin at, const void* shared, cons
 uint32 round_to_even_tf32(uint32 bits) {
   if ((bits & 0x7fffffff) > 0x7f800000) return 0x7fffe000;
   return (bits + 0xfff + (bits >> 13 & 1)) & 0xffffe000;
+}
+
+void start_load(void* target, const Tensor& tensor, BoxOrigin at, Tap tap, uint64* word,
+                uint32 ranks) {
+  static uint32 words[256 * 128 / 4];  // not on a fiber's stack, which a fault abandons
+  char* box = reinterpret_cast<char*>(words);
+  memset(box, 0, tensor.box_bytes());
+  for_each_piece(
+      tensor, at, target, "tma_load",
+      [&](char* global, int offset, int bytes) { memcpy(box + offset, global, bytes); }, tap);
+  if (tensor.round_to_tf32) {
+    for (int i = 0; i < tensor.box_bytes() / 4; ++i) words[i] = round_to_even_tf32(words[i]);
+  }
+  for (; ranks; ranks &= ranks - 1) {
+    Block& block = live_block(__builtin_ctz(ranks), "tma_load");
+    Mbarrier& barrier = find_mbarrier(word, block, "tma_load");
+    char* destination = block.shared + (static_cast<char*>(target) - self->block->shared);
+    memset(destination, poison, tensor.box_bytes());
+    barrier.loads.push_back({destination, {box, box + tensor.box_bytes()}});
+    if (!barrier.awaited) wake_waiters(barrier);
+  }
 }
 
 void finish_store(const TmaStore& store) {
@@ -90,23 +130,19 @@ void tma_check_map(const TensorMap& map) {
 void tma_load(void* target, const TensorMap& map, BoxOrigin at, uint64* word, uint32 ranks) {
   check_box(map, at, target, "tma_load");
   if (!ranks) fault("tma_load is multicast to no block");
+  start_load(target, tensor_of(map), at, {}, word, ranks);
+}
+
+void tma_load_pixels(void* target, const TensorMap& map, BoxOrigin at, int x, int y, uint64* word) {
+  check_box(map, at, target, "tma_load_pixels", true);
   const Tensor& tensor = tensor_of(map);
-  static uint32 words[256 * 128 / 4];  // not on a fiber's stack, which a fault abandons
-  char* box = reinterpret_cast<char*>(words);
-  memset(box, 0, tensor.box_bytes());
-  for_each_piece(tensor, at, target, "tma_load",
-                 [&](char* global, int offset, int bytes) { memcpy(box + offset, global, bytes); });
-  if (tensor.round_to_tf32) {
-    for (int i = 0; i < tensor.box_bytes() / 4; ++i) words[i] = round_to_even_tf32(words[i]);
+  const int corner[] = {at.line, at.inner_batch};
+  for (int i = 0; i < 2; ++i) {
+    if (corner[i] < tensor.lower[i] || corner[i] >= tensor.extents[i + 1] + tensor.upper[i])
+      fault("tma_load_pixels starts outside its map's corners");
   }
-  for (; ranks; ranks &= ranks - 1) {
-    Block& block = live_block(__builtin_ctz(ranks), "tma_load");
-    Mbarrier& barrier = find_mbarrier(word, block, "tma_load");
-    char* destination = block.shared + (static_cast<char*>(target) - self->block->shared);
-    memset(destination, poison, tensor.box_bytes());
-    barrier.loads.push_back({destination, {box, box + tensor.box_bytes()}});
-    if (!barrier.awaited) wake_waiters(barrier);
-  }
+  if (x > 255 || y > 255) fault("tma_load_pixels has an offset above 255");
+  start_load(target, tensor, at, {x, y}, word, 1u << cluster_rank());
 }
 
 void tma_store(const TensorMap& map, BoxOrigin at, const void* source) {

@@ -46,6 +46,8 @@ struct BoxOrigin {
 };
 void tma_check_map(const TensorMap& map);
 void tma_load(void* target, const TensorMap& map, BoxOrigin at, uint64* barrier, uint32 ranks);
+void tma_load_pixels(void* target, const TensorMap& map, BoxOrigin at, int x, int y,
+                     uint64* barrier);
 void tma_store(const TensorMap& map, BoxOrigin at, const void* source);
 void tma_store_commit();
 void tma_store_wait(int pending);

@@ -2,7 +2,7 @@
 
 import weakref
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,10 @@ class DeviceArray:
     @property
     def address(self) -> int:
         return self.buffer.address + self.offset
+
+    def transpose(self, axes: tuple[int, ...]) -> "DeviceArray":
+        view = View("", self.dtype, self.shape, self.strides).permuted(*axes)
+        return replace(self, shape=view.shape, strides=view.strides)
 
     def to_numpy(self, stream: int = 0) -> NDArray[Any]:
         memory = np.empty(self.buffer.size, np.uint8)

@@ -112,7 +112,8 @@ class CudaDriver:
 
     def encode_tensor_map(self, shape: TensorMapShape, base: int) -> bytes:
         element_type, arguments = _tensor_map_arguments(shape)
-        encoded = checked(cu.cuTensorMapEncodeTiled(element_type, 4, base, *arguments))
+        encode = cu.cuTensorMapEncodeIm2col if shape.walk else cu.cuTensorMapEncodeTiled
+        encoded = checked(encode(element_type, 4, base, *arguments))
         return ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES)
 
     def allocate(self, size: int, stream: int) -> int:
@@ -160,13 +161,17 @@ def _tensor_map_arguments(shape: TensorMapShape) -> tuple[Any, tuple[Any, ...]]:
     }
     line_bytes = shape.box[0] * shape.element_bytes
     swizzle = f"{line_bytes}B" if line_bytes > 16 else "NONE"
+    box: list[Any] = [[cu.cuuint32_t(side) for side in (*shape.box, 1, 1)]]
+    steps = (1, 1)
+    if walk := shape.walk:
+        box, steps = [list(walk.lower), list(walk.upper), *shape.box], walk.steps
     return getattr(
         cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{names[shape.element_bytes]}"
     ), (
         [cu.cuuint64_t(extent) for extent in shape.extents],
         [cu.cuuint64_t(stride) for stride in shape.stride_bytes],
-        [cu.cuuint32_t(side) for side in (*shape.box, 1, 1)],
-        [cu.cuuint32_t(1)] * 4,
+        *box,
+        [cu.cuuint32_t(step) for step in (1, *steps, 1)],
         cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
         cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,

@@ -22,6 +22,11 @@ DEVICE void tma_load_multicast(void* target, const TensorMap& map, BoxOrigin at,
   machine::tma_load(target, map, at, barrier, ranks);
 }
 
+DEVICE void tma_load_pixels(void* target, const TensorMap& map, BoxOrigin at, uint16 x, uint16 y,
+                            uint64* barrier) {
+  machine::tma_load_pixels(target, map, at, x, y, barrier);
+}
+
 DEVICE void tma_store(const TensorMap& map, BoxOrigin at, const void* source,
                       Eviction = Eviction::normal) {
   machine::tma_store(map, at, source);

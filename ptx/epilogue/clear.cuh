@@ -1,0 +1,20 @@
+// Zeros for the rows of a grouped product that belong to no group.
+#pragma once
+#include "core/numeric.cuh"
+#include "core/tile.cuh"
+
+namespace pycutlass {
+
+template <class Config>
+DEVICE void clear_tile(const EpilogueParameters& epilogue, const Tile& tile, int thread,
+                       int threads) {
+  const int count = least(+Config::tile_m, tile.row_end - tile.row) * Config::tile_n;
+#pragma unroll 1
+  for (uint32 i = thread; i < uint32(count); i += threads) {
+    const int row = tile.row + i / Config::tile_n, column = tile.column + i % Config::tile_n;
+    if (column < epilogue.n)
+      isa::store_global(epilogue.out.at({}, row, column), typename Config::Out{});
+  }
+}
+
+}  // namespace pycutlass

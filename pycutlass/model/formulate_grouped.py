@@ -1,0 +1,78 @@
+"""From grouped_gemm's arguments to a Problem, in which every group spans all the rows."""
+
+from collections.abc import Mapping
+
+from pycutlass.model import formulate as rules
+from pycutlass.model import type_rules
+from pycutlass.model.errors import ArgumentValueError
+from pycutlass.model.formulate import Options
+from pycutlass.model.problem import Problem, Term
+from pycutlass.model.view import Operand, View
+
+MOST_GROUPS = 65_536  # blocks find their group by reading the ends one by one
+_BY_GROUP = {"scale_b": "column_scale", "bias": "column_bias"}
+
+
+def formulate_grouped(operands: Mapping[str, Operand], options: Options) -> tuple[Problem, View]:
+    rules.check_arguments(operands, options)
+    a, b, ends = (
+        rules.operand_of_rank(name, operands, rank)
+        for name, rank in (("a", 2), ("b", 3), ("ends", 1))
+    )
+    type_rules.check_pairing(a, b, operands)
+    (m, k), (groups, _, n) = a.shape, b.shape
+    if b.shape[1] != k or k == 0:
+        raise ArgumentValueError(
+            f"a has shape {a.shape} and b has shape {b.shape}; they must be (M, K) and (G, K, N), "
+            "with K at least 1"
+        )
+    if ends.shape != (groups,) or not 1 <= groups <= MOST_GROUPS:
+        raise ArgumentValueError(
+            f"b has {groups} groups and ends has {ends.size}; there must be one end for each "
+            f"group, and from 1 to {MOST_GROUPS:,} groups"
+        )
+    dtype = type_rules.result_type(a.dtype, operands, options.activation, options.out_dtype)
+    result = rules.checked_out(operands.get("out") or View.dense("out", dtype, (m, n)), (m, n))
+    shape = (1, groups, m, n)
+    by_group = {
+        name: view
+        for name, view in operands.items()
+        if name in _BY_GROUP and isinstance(view, View)
+    }
+    shared = {name: operand for name, operand in operands.items() if name not in by_group}
+    terms = {
+        name: Term(term.array and term.array.broadcast_to(shape), term.numbers)
+        for name, term in rules.vector_terms(shared, (m, n)).items()
+    }
+    for name, view in by_group.items():
+        terms[_BY_GROUP[name]] = Term(_by_group(view, groups, n).broadcast_to(shape))
+    problem = Problem(
+        a=a.broadcast_to((1, groups, m, k)),
+        b=b.transposed().with_axis(0),
+        out=result.broadcast_to(shape),
+        terms=terms,
+        math=type_rules.math_type(a.dtype, dtype, operands, options.activation),
+        activation=options.activation,
+        allow_tf32=bool(options.allow_tf32),
+        fast_accum=bool(options.fast_accum),
+        ends=ends.with_axis(0),
+    )
+    return problem, result
+
+
+def _by_group(view: View, groups: int, n: int) -> View:
+    """As something that broadcasts to (G, 1, N)."""
+    if view.shape == (groups,) and groups > 1:
+        if groups == n:
+            raise ArgumentValueError(
+                f"{view.slot} has shape {view.shape}, which could mean groups or columns; reshape "
+                f"it to ({groups}, 1) for groups, or to (1, {n}) for columns"
+            )
+        view = view.with_axis(1)
+    spread = view.with_axis(1) if len(view.shape) == 2 else view
+    if not spread.broadcasts_to((groups, 1, n)):
+        raise ArgumentValueError(
+            f"{view.slot} has shape {view.shape}; it must be one value, or one for each group, "
+            f"({groups},), for each column, ({n},), or for both, ({groups}, {n})"
+        )
+    return spread

@@ -1,0 +1,94 @@
+"""A convolution's image and filters: read where they lie if they can be, or else laid out anew."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from pycutlass.model.kernel import Kernel, TypeName
+from pycutlass.model.problem import Problem, Term
+from pycutlass.model.view import WIDEST_ACCESS, View, alignment_of, round_up
+from pycutlass.model.window import Pair, Window
+from pycutlass.planning.passes import Arena, repack_steps
+from pycutlass.planning.steps import PadStep, Step
+
+_THREADS = 256
+_NARROWEST_COPY = 4
+
+
+def lay_out(
+    problem: Problem, scratch: Arena, overwritten: Collection[str] = ()
+) -> tuple[Problem, list[Step]]:
+    """The problem with an image that a window's stream can read, and with the filters as B."""
+    window = problem.window
+    assert window
+    image, filters = window.image, window.filters
+    zero_point = problem.terms.get("row_zero_point")
+    # Copies can only fill with zeros, so a border of any other value must be in memory.
+    needs_border = zero_point is not None and window.reads_padding
+    channels = window.channels
+    steps: list[Step] = []
+    if needs_border or image.slot in overwritten or window.copy_bytes < _NARROWEST_COPY:
+        channels = _padded_channels(window)
+        if (
+            needs_border
+            or channels * image.dtype.itemsize % WIDEST_ACCESS
+            or channels > window.channels
+            or not image.can_merge(2)
+        ):
+            size = window.reach if needs_border else (image.shape[2], image.shape[3])
+            target = _take_image(scratch, image, size, channels)
+            steps.append(
+                pad_step(image, target, zero_point, window.before if needs_border else (0, 0))
+            )
+        else:
+            target, copies = _repacked(scratch, image)
+            steps += copies
+        window = replace(window, image=target, before=(0, 0) if needs_border else window.before)
+    if channels > filters.shape[-1] or not (
+        filters.can_merge(3) and filters.merged(3).can_merge(2)
+    ):
+        window = replace(window, filters=_take_filters(scratch, filters, channels))
+        steps.append(pad_step(filters, window.filters, None))
+    b = window.filter_rows()
+    k = b.shape[-1]
+    a = replace(problem.a, shape=(*problem.a.shape[:-1], k))
+    return replace(problem, a=a, b=b.broadcast_to((*problem.b.shape[:-1], k)), window=window), steps
+
+
+def pad_step(source: View, target: View, fill: Term | None, before: Pair = (0, 0)) -> PadStep:
+    size = target.dtype.itemsize
+    chunk_bytes = alignment_of(target.shape[-1] * size)
+    constants = (
+        ("T", TypeName(f"uint{8 * size}")),
+        ("chunk_bytes", chunk_bytes),
+        ("threads", _THREADS),
+    )
+    kernel = Kernel("pad_image", "kernels/pad_image.cuh", "PadImage", constants, _THREADS)
+    return PadStep(kernel, source, target, before, fill, target.shape[-1] * size // chunk_bytes)
+
+
+def _padded_channels(window: Window) -> int:
+    size = window.image.dtype.itemsize
+    pixel_bytes = window.channels * size
+    return round_up(pixel_bytes, _NARROWEST_COPY if pixel_bytes <= 12 else WIDEST_ACCESS) // size
+
+
+def _take_image(scratch: Arena, image: View, size: Pair, channels: int) -> View:
+    images, groups = image.shape[:2]
+    rows = scratch.take(image.dtype, (images, size[0], size[1] * groups * channels))
+    pixels = rows.split(2, size[1], groups * channels)
+    return pixels.split(3, groups, channels).permuted(0, 3, 1, 2, 4)
+
+
+def _take_filters(scratch: Arena, filters: View, channels: int) -> View:
+    count, _, height, width, _ = filters.shape
+    rows = scratch.take(filters.dtype, (count, 1, height * width * channels))
+    return rows.split(2, height * width, channels).split(2, height, width)
+
+
+def _repacked(scratch: Arena, image: View) -> tuple[View, list[Step]]:
+    """As a matrix of pixels by channels, which turns faster than `pad_image` can gather it."""
+    source = image.permuted(0, 2, 3, 1, 4).merged(3).merged(1)
+    target = scratch.take(image.dtype, source.shape)
+    _, groups, height, width, channels = image.shape
+    pixels = target.split(2, groups, channels).split(1, height, width)
+    return pixels.permuted(0, 3, 1, 2, 4), [*repack_steps(source, target)]
