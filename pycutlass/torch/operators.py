@@ -44,14 +44,10 @@ _QUANTIZE = "(Tensor x, ScalarType? dtype=None) -> (Tensor, Tensor)"
 
 def register_operators() -> None:
     _register("gemm", _GEMM, pycutlass.gemm, fakes.gemm)
-    _register("gated_gemm", _GATED_GEMM, _late("gated_gemm"), fakes.gated_gemm)
-    _register("grouped_gemm", _GROUPED_GEMM, _late("grouped_gemm"), fakes.grouped_gemm)
+    _register("gated_gemm", _GATED_GEMM, pycutlass.gated_gemm, fakes.gated_gemm)
+    _register("grouped_gemm", _GROUPED_GEMM, pycutlass.grouped_gemm, fakes.grouped_gemm)
     _register("conv2d", _CONV2D, _conv2d, fakes.conv2d)
     _register("quantize", _QUANTIZE, _quantize, fakes.quantize)
-
-
-def _late(name: str) -> Callable[..., Any]:
-    return lambda **arguments: getattr(pycutlass, name)(**arguments)
 
 
 def _register(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> None:

@@ -1,0 +1,155 @@
+"""Linear, Conv2d and GatedMLP beside PyTorch's layers."""
+
+import copy
+
+import pytest
+
+import pycutlass
+
+torch = pytest.importorskip("torch")
+
+from torch import nn  # noqa: E402
+
+from pycutlass.torch import Conv2d, GatedMLP, Linear, convert  # noqa: E402
+
+
+def losslessly_quantised(shape, device):
+    """Integers times a power of two that differs along the first axis: no rounding is needed."""
+    integers = torch.randint(-127, 128, shape).flatten(1)
+    integers[:, 0] = 127
+    return (integers * 2.0 ** -torch.randint(6, 10, (shape[0], 1))).view(shape).to(device)
+
+
+def with_lossless_weight(layer, device):
+    layer.weight.data = losslessly_quantised(layer.weight.shape, "cpu")
+    return layer.to(device)
+
+
+def assert_matches(result, layer, x):
+    expected = copy.deepcopy(layer).double()(x.double()).detach()
+    torch.testing.assert_close(result, expected.to(x.dtype))
+
+
+@pytest.mark.parametrize("shape", [(6, 32), (2, 3, 32)])
+def test_linear(device, shape):
+    layer = with_lossless_weight(nn.Linear(32, 16), device)
+    x = losslessly_quantised((6, 32), device).view(shape)
+    assert_matches(Linear.from_float(layer)(x), layer, x)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_linear_returns_its_inputs_type(cuda, dtype):
+    layer = with_lossless_weight(nn.Linear(32, 16), cuda)
+    x = losslessly_quantised((6, 32), cuda).to(dtype)
+    assert_matches(Linear.from_float(layer)(x), layer, x)
+
+
+def test_zero_rows_and_zero_weights_give_the_bias(device):
+    layer = nn.Linear(32, 16, device=device)
+    layer.weight.data[3] = 0
+    x = torch.randn(6, 32, device=device)
+    x[1] = 0
+    result = Linear.from_float(layer)(x)
+    assert torch.equal(result[1], layer.bias) and (result[:, 3] == layer.bias[3]).all()
+
+
+def test_empty_batches(device):
+    assert Linear(32, 16, device=device)(torch.ones(0, 5, 32, device=device)).shape == (0, 5, 16)
+    images = torch.ones(0, 16, 5, 5, device=device)
+    assert Conv2d(16, 16, 3, device=device)(images).shape == (0, 16, 3, 3)
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize(
+    "geometry",
+    [
+        {"kernel_size": (3, 2), "stride": (2, 1), "padding": (1, 2), "dilation": (1, 2)},
+        {"kernel_size": (2, 4), "padding": "same", "dilation": (3, 1)},
+        {"kernel_size": 3, "padding": "valid", "groups": 2},
+    ],
+)
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_conv2d(device, geometry, memory_format):
+    layer = with_lossless_weight(nn.Conv2d(32, 32, **geometry), device)
+    x = losslessly_quantised((2, 32, 7, 6), device).contiguous(memory_format=memory_format)
+    result = Conv2d.from_float(layer)(x)
+    assert_matches(result, layer, x)
+    assert result.is_contiguous(memory_format=memory_format)
+
+
+def test_conv2d_of_one_image(device):
+    layer = with_lossless_weight(nn.Conv2d(16, 16, 3), device)
+    x = losslessly_quantised((1, 16, 7, 6), device)[0]
+    assert_matches(Conv2d.from_float(layer)(x), layer, x)
+
+
+def test_gated_mlp(device):
+    gate, up = (with_lossless_weight(nn.Linear(32, 16), device) for _ in range(2))
+    down = with_lossless_weight(nn.Linear(16, 16), device)
+    x = losslessly_quantised((6, 32), device).view(2, 3, 32)
+    result = GatedMLP(*map(Linear.from_float, (gate, up, down)))(x)
+    hidden = nn.functional.silu(gate(x)) * up(x)
+    # Only the hidden values round, each by at most half a step.
+    bound = hidden.abs().amax(dim=-1, keepdim=True) / 254 * down.weight.abs().sum(dim=1)
+    assert result.shape == (2, 3, 16) and ((result - down(hidden)).abs() <= bound).all()
+
+
+def small_model(device):
+    layers = [nn.Conv2d(16, 16, 3), nn.ReLU(inplace=True), nn.Flatten(), nn.Linear(32, 16)]
+    model = nn.Sequential(*layers).to(device)
+    assert convert(model).converted == ["0", "3"]
+    return model
+
+
+def test_compiled_model_runs_until_a_gradient_is_asked_for(device):
+    model = small_model(device)
+    backend = "inductor" if device == "cuda" else "aot_eager"  # its C++ takes long to build
+    fast = torch.compile(model, fullgraph=True, dynamic=True, backend=backend)
+    for batch in (6, 5):
+        x = torch.randn(batch, 16, 3, 4, device=device, requires_grad=True)
+        result = fast(x)
+        assert torch.equal(result, model(x))
+    with pytest.raises(pycutlass.Error, match="is for inference"):
+        result.sum().backward()
+
+
+def test_model_replays_in_a_cuda_graph(cuda):
+    model, x = small_model(cuda), torch.randn(6, 16, 3, 4, device=cuda)
+    model(x)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = model(x)
+    x.normal_()
+    graph.replay()
+    assert torch.equal(result, model(x))
+
+
+def test_layers_follow_a_model_to_a_device_but_not_to_a_type_or_layout(device):
+    model = small_model("cpu")
+    before = {name: each.to(device, copy=True) for name, each in model.state_dict().items()}
+    model.to(device, torch.bfloat16, memory_format=torch.channels_last).half().type(torch.float64)
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0, check_stride=True)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: Linear(0, 4), "in_features is 0"),
+        (lambda: Linear(133_145, 1), "could overflow int32"),
+        (lambda: Linear(4, 4)(torch.ones(2, 8)), r"takes \(\.\.\., 4\)"),
+        (lambda: Linear(4, 4)(torch.ones(2, 4).double()), "has type float64"),
+        (lambda: Linear.from_float(nn.Conv2d(1, 1, 1)), "pass a torch.nn.Linear"),
+        (lambda: Conv2d(4, 6, 3, groups=4), "must divide"),
+        (lambda: Conv2d(4, 4, 3, stride=0), "stride is 0"),
+        (lambda: Conv2d(4, 4, 3, padding="full"), "padding is 'full'"),
+        (lambda: Conv2d(4, 4, 3, stride=2, padding="same"), "needs a stride of 1"),
+        (lambda: Conv2d(4, 4, 3)(torch.ones(1, 5, 5, 4)), r"takes \(N, 4, H, W\)"),
+        (lambda: GatedMLP(Linear(4, 8), nn.Linear(4, 8), Linear(8, 4)), "up_proj is not"),
+        (lambda: GatedMLP(Linear(4, 8), Linear(8, 4), Linear(4, 8)), "must be alike"),
+        (lambda: GatedMLP(Linear(4, 8), Linear(4, 8), Linear(8, 4), "swish"), "use one of"),
+    ],
+)
+def test_mistakes_are_explained(mistake, message):
+    with pytest.raises(pycutlass.Error, match=message):
+        mistake()
