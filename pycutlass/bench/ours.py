@@ -15,6 +15,7 @@ from pycutlass.bench.results import OURS
 from pycutlass.bench.rig import Rig
 from pycutlass.bench.workload import Workload
 from pycutlass.model.errors import ArgumentValueError
+from pycutlass.ops import conv, grouped
 from pycutlass.ops.call import Call
 from pycutlass.ops.gemm import gemm, prepare
 from pycutlass.planning.catalog import parse_choice
@@ -30,12 +31,8 @@ OP_CLASSES = {"simt": ("simt",), "tensorop": ("mma", "wgmma")}
 def _functions(case: Workload) -> tuple[Callable[..., Any], Callable[..., Call]]:
     """The one that does it, and the one that says how it would."""
     if isinstance(case, ConvCase):
-        from pycutlass.ops import conv
-
         return conv.conv2d, conv.prepare
     if isinstance(case, GroupedCase):
-        from pycutlass.ops import grouped
-
         return grouped.grouped_gemm, grouped.prepare
     return gemm, prepare
 
