@@ -83,6 +83,10 @@ class MultistageTiling(Tiling):
             return Reading(False, alignment)
         return None
 
+    def is_cramped(self, problem: Problem) -> bool:
+        """A window's stream keeps a pixel's place for each of its lines."""
+        return problem.window is not None and self._sum_registers(problem) > 64
+
     def turn_columns(self) -> int:
         return 8
 

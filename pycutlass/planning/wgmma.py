@@ -173,7 +173,7 @@ class WgmmaTiling(Tiling):
     def is_cramped(self, problem: Problem) -> bool:
         """Whether its epilogue would spill registers."""
         is_plain = (
-            not problem.terms and not problem.activation and self.store_width(problem) == "tma"
+            problem.is_plain and not problem.terms and not problem.activation and self.store_width(problem) == "tma"
         )
         return not self.promotes(problem) and self.sum_registers(problem) > 160 and not is_plain
 
