@@ -24,7 +24,8 @@ assert not sys.modules.keys() & {{"torch", "jax", "cupy", "pycuda"}}
 
 
 def test_only_these_names_are_public():
-    assert sorted(pycutlass.__all__) == ["EmulatorWarning", "Error", "gemm", "pack", "plan"]
+    functions = {"gemm", "pack", "plan", "conv2d", "grouped_gemm", "gated_gemm", "quantize"}
+    assert set(pycutlass.__all__) == {"EmulatorWarning", "Error", *functions}
 
 
 def test_the_result_is_the_same_kind_as_a(gemm, emulator, random):

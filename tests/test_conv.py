@@ -26,9 +26,9 @@ def images_and_filters(random, dtype, channels, size=(9, 11), taps=(3, 3), group
 
 def test_random_geometries_are_exact_in_every_family(driver, random):
     for kernel in kernels_for(driver):
-        for _ in range(6):
+        for _ in range(8):
             geometry, size, taps = random_geometry(random)
-            channels = 128 if "wgmma" in kernel else int(random.choice([16, 48]))
+            channels = int(random.choice([64, 96, 128] if "wgmma" in kernel else [16, 48]))
             x, w = images_and_filters(random, "int8", channels, size, taps, geometry["groups"])
             Layers(driver).conv2d(x, w, "int32", kernel=kernel, **geometry)
 
@@ -42,6 +42,8 @@ def test_random_geometries_are_exact_in_every_family(driver, random):
         ("float32", 3, KERNELS["simt"]),
         ("int8", 16, KERNELS["mma"] + "_split3"),
         ("bfloat16", 64, "wgmma_128x64x128_cooperative_cluster2x1"),
+        ("float16", 16, "wgmma_16x32x256_solo"),
+        ("int8", 64, "wgmma_128x64x128_pingpong"),
     ],
 )
 def test_types_and_few_channels(driver, random, dtype, channels, kernel):
@@ -133,7 +135,7 @@ def test_empty_batches_and_no_channels(emulator):
 
 
 @pytest.mark.parametrize(
-    ("channels", "taps", "family"), [(128, 3, "wgmma"), (64, 3, "mma"), (64, 1, "wgmma")]
+    ("channels", "taps", "family"), [(128, 3, "wgmma"), (48, 3, "mma"), (64, 1, "wgmma")]
 )
 def test_channels_last_arrays_take_one_launch_and_no_scratch(monkeypatch, channels, taps, family):
     driver = EmulatorDriver()
@@ -161,7 +163,7 @@ def test_channels_last_arrays_take_one_launch_and_no_scratch(monkeypatch, channe
         ({"zero_point_x": np.array([1])}, "one value of x's type"),
         ({"bias": np.ones(7)}, r"bias has shape \(7,\)"),
         ({"out": np.ones((1, 3, 3, 8), np.int32)}, r"result has shape \(1, 8, 3, 3\)"),
-        ({"kernel": "wgmma"}, "multiple of 128 bytes"),
+        ({"kernel": "wgmma"}, "multiple of 32 bytes"),
         ({"kernel": KERNELS["mma"] + "_swapped"}, "only gemm can swap"),
     ],
 )

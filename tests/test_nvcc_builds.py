@@ -6,9 +6,17 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from cards import planned_for
+from cards import CARDS, planned_for
 
 from pycutlass.model.errors import CompileError
+from pycutlass.model.formulate import Options
+from pycutlass.model.formulate_conv import Convolution
+from pycutlass.model.formulate_gated import formulate_gated
+from pycutlass.model.formulate_grouped import formulate_grouped
+from pycutlass.model.types import INT8, INT32
+from pycutlass.model.view import View
+from pycutlass.planning.choose import choose
+from pycutlass.planning.program import build_program
 from pycutlass.runtime.cuda import nvcc
 from pycutlass.runtime.launcher import source_of
 
@@ -54,12 +62,16 @@ def build(compiler, folder, arch, source):
 
 
 @pytest.fixture(scope="module")
-def builds(tmp_path_factory):
-    """The futures of each call's kernels. All start at once, to keep the cores busy."""
+def compiler():
     try:
-        compiler = nvcc.find_nvcc()
+        return nvcc.find_nvcc()
     except CompileError:
         pytest.skip("needs nvcc")
+
+
+@pytest.fixture(scope="module")
+def builds(compiler, tmp_path_factory):
+    """The futures of each call's kernels. All start at once, to keep the cores busy."""
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         yield [
             [
@@ -80,6 +92,45 @@ def test_it_builds_without_spills_and_with_the_intended_instructions(builds, ind
     assert not re.search("warning|Performance Loss", report), report
     assert [name for name in instructions if name not in ptx] == []
     assert ("cp.async" in ptx) == (arch != "sm_75")
+
+
+def int8(name, *shape):
+    return View.dense(name, INT8, shape)
+
+
+def conv_operands(channels):
+    images = {"x": int8("x", 8, 56, 56, channels), "w": int8("w", 64, 3, 3, channels)}
+    return {name: view.permuted(0, 3, 1, 2) for name, view in images.items()}
+
+
+CONV = Convolution.of(1, 1, 1, 1)
+GROUPED = {
+    "a": int8("a", 4096, 1024),
+    "b": int8("b", 8, 4096, 1024).transposed(),
+    "ends": View.dense("ends", INT32, (8,)),
+}
+GATED = {name: int8(name, 4096, 4096).transposed() for name in ("w_gate", "w_up")}
+GATED["x"] = int8("x", 4096, 4096)
+
+
+@pytest.mark.parametrize(
+    ("arch", "formulator", "operands", "instruction"),
+    [
+        ("sm_75", CONV, conv_operands(3), "dp4a"),
+        ("sm_80", CONV, conv_operands(64), "cp.async.ca"),
+        ("sm_90a", CONV, conv_operands(64), "im2col"),
+        ("sm_89", formulate_grouped, GROUPED, "mma.sync"),
+        ("sm_90a", formulate_grouped, GROUPED, "wgmma.mma_async"),
+        ("sm_120", formulate_gated, GATED, "mma.sync"),
+        ("sm_90a", formulate_gated, GATED, "wgmma.mma_async"),
+    ],
+)
+def test_layers_build_without_spills(compiler, tmp_path, arch, formulator, operands, instruction):
+    problem, card = formulator(operands, Options("silu"))[0].simplified(), CARDS[arch]
+    for step in build_program(problem, choose(problem, card, None), card).steps:
+        ptx, report = build(compiler, tmp_path, arch, source_of(step))
+        assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}, report
+    assert instruction in ptx
 
 
 def test_a_missing_nvcc_is_an_error_that_names_the_cure(monkeypatch, tmp_path):

@@ -82,24 +82,27 @@ class WgmmaAtom {
   const int first_row, row_lane, column_lane;
 
  private:
-  // Tiles have TMA's 128-byte swizzle: 1,024 bytes to every eight lines, and where lines are
-  // values of K, 8,192 bytes to every 64 rows. Addresses and strides count in 16 bytes.
-  template <bool k_major>
+  // Tiles have TMA's swizzle of their lines' width. Where lines are values of K, there are 8,192
+  // bytes to every 64 rows. Only A has lines under 128 bytes: see load/tma_window_stream.cuh.
+  // Addresses and strides count in 16 bytes.
+  template <bool k_major, int line_bytes = 128>
   static DEVICE uint64 descriptor(uint32 tile, int step) {
-    constexpr uint64 swizzle_128 = uint64(1) << 62, eight_lines = uint64(1024 / 16) << 32;
+    constexpr uint64 swizzle = uint64(128 / line_bytes / 2 + 1) << 62;
+    constexpr uint64 eight_lines = uint64(8 * line_bytes / 16) << 32;
     constexpr uint32 next_rows = (k_major ? 1 : 8192 / 16) << 16;
-    const uint32 start = tile % (1 << 18) / 16 + step * (k_major ? 32 : 16 * 128) / 16;
-    return swizzle_128 | eight_lines | (next_rows + start);
+    const int byte = 32 * step % line_bytes, box = 32 * step / line_bytes;
+    const int offset = k_major ? box * Config::tile_m * line_bytes + byte : step * 16 * 128;
+    return swizzle | eight_lines | (next_rows + tile % (1 << 18) / 16 + offset / 16);
   }
 
   DEVICE void multiply_block(uint32 (&sums)[n / 2], uint32 a, uint32 b, int slab,
                              bool first) const {
-    a += (first_slab_ + slab) * 64 * 128;
+    a += (first_slab_ + slab) * 64 * Config::a_line_bytes;
 #pragma unroll
     for (int step = 0; step < 4; ++step) {
       isa::wgmma<A, B, n, !Config::a_k_major, !Config::b_k_major>(
-          sums, descriptor<Config::a_k_major>(a, step), descriptor<Config::b_k_major>(b, step),
-          !first || step > 0);
+          sums, descriptor<Config::a_k_major, Config::a_line_bytes>(a, step),
+          descriptor<Config::b_k_major>(b, step), !first || step > 0);
     }
   }
 

@@ -14,7 +14,8 @@ struct Quantize {
   using Out = typename Config::Out;
   using Source = UnalignedChunk<T>;
   static constexpr int row_threads = Config::row_threads, held = Config::held_chunks;
-  static constexpr int threads = row_threads * Config::block_rows, blocks_per_sm = 1024 / threads;
+  static constexpr int threads = row_threads * Config::block_rows,
+                       blocks_per_sm = most(768 / threads, 1);
   static constexpr int elements = Source::elements, sweep = row_threads * elements;
   static_assert(row_threads == 32 || Config::block_rows == 1);
   using Values = Packed<T, elements>;
@@ -26,50 +27,54 @@ struct Quantize {
     const uint32 first = isa::thread_index() % row_threads * elements, end = parameters.columns;
     parameters.begin();
     if (row >= parameters.rows) return;
-    const auto request = [&](uint32 column) {
-      Source chunk;
-      chunk.request(parameters.source.at(batch, row, column), parameters.source.column_stride,
-                    end - column, parameters.readable);
-      return chunk;
-    };
+    const auto load = [&](uint32 column) { return load_run(parameters, batch, row, column); };
 
-    Source chunks[held];
-    Values values[held];
-    uint32 largest = 0;
-#pragma unroll
-    for (int i = 0; i < held; ++i) chunks[i] = request(first + i * sweep);
-#pragma unroll
-    for (int i = 0; i < held; ++i) {
-      values[i] = values_of(chunks[i]);
-      largest = most(largest, magnitude(values[i], end - first - i * sweep));
-    }
-    for (uint32 column = first + held * sweep; column < end; column += sweep) {
-      largest = most(largest, magnitude(values_of(request(column)), end - column));
+    const Run start = load(first);
+    uint32 largest = magnitude(start, end - first);
+#pragma unroll 1
+    for (uint32 column = first + held * sweep; column < end; column += held * sweep) {
+      largest = most(largest, magnitude(load(column), end - column));
     }
 
     const float wanted = isa::bit_cast<float>(largest_in_row(largest)) / Config::largest_code;
     const float scale = wanted == 0 ? 1 : wanted;
     if (first == 0) isa::store_global(parameters.scales.at(batch, row, 0), scale);
     char* const target = parameters.target.at(batch, row, 0);
-#pragma unroll
-    for (int i = 0; i < held; ++i) {
-      store(target + first + i * sweep, values[i], scale, end - first - i * sweep);
-    }
-    for (uint32 column = first + held * sweep; column < end; column += sweep) {
-      store(target + column, values_of(request(column)), scale, end - column);
+    store_run(target + first, start, scale, end - first);
+#pragma unroll 1
+    for (uint32 column = first + held * sweep; column < end; column += held * sweep) {
+      store_run(target + column, load(column), scale, end - column);
     }
   }
 
  private:
-  static DEVICE Values values_of(const Source& chunk) { return isa::bit_cast<Values>(chunk.get()); }
+  // The chunks that a thread has in flight together, each a sweep after the last.
+  struct Run {
+    Values chunks[held];
+  };
+
+  static DEVICE Run load_run(const Parameters& parameters, Batch batch, int row, uint32 column) {
+    const Matrix& source = parameters.source;
+    Source chunks[held];
+#pragma unroll
+    for (int i = 0; i < held; ++i, column += sweep) {
+      chunks[i].request(source.at(batch, row, column), source.column_stride,
+                        parameters.columns - column, parameters.readable);
+    }
+    Run run;
+#pragma unroll
+    for (int i = 0; i < held; ++i) run.chunks[i] = isa::bit_cast<Values>(chunks[i].get());
+    return run;
+  }
 
   // As bits, which order as the magnitudes do and put NaN above them all.
-  static DEVICE uint32 magnitude(const Values& values, int count) {
+  static DEVICE uint32 magnitude(const Run& run, int count) {
     uint32 largest = 0;
 #pragma unroll
-    for (int i = 0; i < elements; ++i) {
-      const uint32 bits = isa::bit_cast<uint32>(widen_to<float>(values.at[i])) & 0x7fffffff;
-      if (i < count) largest = most(largest, bits);
+    for (int i = 0; i < held * elements; ++i) {
+      const float value = widen_to<float>(run.chunks[i / elements].at[i % elements]);
+      if (i / elements * sweep + i % elements < count)
+        largest = most(largest, isa::bit_cast<uint32>(value) & 0x7fffffff);
     }
     return largest;
   }
@@ -88,6 +93,12 @@ struct Quantize {
     isa::sync_block();
     return largest_in_warp(
         isa::load_shared<uint32>(by_warp + isa::lane_index() % (row_threads / 32)));
+  }
+
+  static DEVICE void store_run(char* target, const Run& run, float scale, int count) {
+#pragma unroll
+    for (int i = 0; i < held; ++i)
+      store(target + i * sweep, run.chunks[i], scale, count - i * sweep);
   }
 
   static DEVICE void store(char* target, const Values& values, float scale, int count) {

@@ -6,8 +6,9 @@
 
 namespace pycutlass {
 
-// A group's channels are whole blocks of 128 bytes, so each block lies within one tap.
-template <int rows>
+// A line must lie within one tap. So where a group's channels are not whole blocks of 128 bytes,
+// a block is several boxes of narrower lines, one after another.
+template <class T, int rows, int line_bytes>
 class TmaWindowStream {
  public:
   static constexpr int block_bytes = rows * 128;
@@ -24,10 +25,13 @@ class TmaWindowStream {
 
   // Past the end of K it must read zeros, as B does: another pixel might hold an infinity.
   DEVICE void fetch(char* block, int k, uint64* barrier) const {
-    const Window::Tap tap = window_.tap(k < all_k_ ? k : 0);
-    const int channel = k < all_k_ ? first_channel_ + tap.channel : window_.all_channels;
-    isa::tma_load_pixels(block, map_, {channel, corner_.x, corner_.y, corner_.image}, tap.x, tap.y,
-                         barrier);
+#pragma unroll
+    for (int box = 0; box < 128 / line_bytes; ++box, k += line_bytes / sizeof(T)) {
+      const Window::Tap tap = window_.tap(k < all_k_ ? k : 0);
+      const int channel = k < all_k_ ? first_channel_ + tap.channel : window_.all_channels;
+      isa::tma_load_pixels(block + box * rows * line_bytes, map_,
+                           {channel, corner_.x, corner_.y, corner_.image}, tap.x, tap.y, barrier);
+    }
   }
 
   DEVICE void prefetch_map() const { isa::tma_prefetch_map(map_); }

@@ -12,7 +12,8 @@ namespace pycutlass {
 template <class Config>
 struct StageShape {
   using StreamA =
-      Choose<Config::windowed, TmaWindowStream<Config::tile_m>,
+      Choose<Config::windowed,
+             TmaWindowStream<typename Config::A, Config::tile_m, Config::a_line_bytes>,
              TmaStream<typename Config::A, Config::tile_m, Config::a_k_major, Config::cluster_n>>;
   using WeightStream =
       TmaStream<typename Config::B, result_columns<Config>, Config::b_k_major, Config::cluster_m>;

@@ -47,6 +47,7 @@ class EmulatorDriver:
         self._reverse = reverse
         self._ptx_folder = ptx_folder.resolve()
         self._heap = Heap()
+        self._prepared: set[KernelSource] = set()
 
     @property
     def live_bytes(self) -> int:
@@ -70,11 +71,12 @@ class EmulatorDriver:
             raise DeviceError(
                 f"{source.entry} has {blocks} blocks, not whole clusters of {source.cluster_blocks}"
             )
+        self._prepared.add(source)
         # It holds no library, so launches that callers keep do not defeat the cache's bound.
         return partial(self._launch, source, blocks)
 
     def has_loaded(self, source: KernelSource) -> bool:
-        return False
+        return source in self._prepared
 
     def precompile(self, source: KernelSource) -> None:
         compile_kernel(source, self._ptx_folder)

@@ -13,6 +13,7 @@ from pycutlass.ops.transfer import Transfer
 from pycutlass.planning.quantize import LARGEST_CODES, quantize_program
 from pycutlass.runtime.arrays.kind import ArrayDescription, DeviceKind
 from pycutlass.runtime.arrays.packed import PackedKind
+from pycutlass.runtime.driver import Driver
 from pycutlass.runtime.executable import Bound, Executable
 
 _FLOATS = (FLOAT16, BFLOAT16, FLOAT32)
@@ -50,7 +51,7 @@ def quantize(
 
 
 @lru_cache(MOST_CACHED_CALLS)
-def _executable(description: ArrayDescription, dtype: DType, driver: Any) -> Executable:
+def _executable(description: ArrayDescription, dtype: DType, driver: Driver) -> Executable:
     x = matrix_operand("x", {"x": operand_of("x", description)})
     if x.dtype not in _FLOATS:
         raise ArgumentTypeError(f"x has type {x.dtype.name}; use one of {list_names(_FLOATS)}")

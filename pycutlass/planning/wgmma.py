@@ -1,7 +1,7 @@
 """The wgmma family's rules: see ptx/kernels/wgmma_gemm.cuh."""
 
 from dataclasses import dataclass
-from math import prod
+from math import gcd, prod
 
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.kernel import Kernel
@@ -17,6 +17,7 @@ SCHEDULES = {"solo": (1, 1), "cooperative": (2, 1), "pingpong": (2, 2)}
 COOPERATING_WARPS = 8
 BLOCK_K_BYTES = 128
 SHORT_K_BYTES = 8192
+_STEP_K_BYTES = 32
 _STAGING_BYTES = 4096
 _LARGEST_TMA_STRIDE = 2**40 - 1
 
@@ -28,6 +29,11 @@ def tma_can_address(view: View) -> bool:
         and all(0 <= stride <= _LARGEST_TMA_STRIDE for stride in view.strides)
         and (view.strides[-2] > 0 or view.shape[-2] == 1)
     )
+
+
+def window_line_bytes(window: Window) -> int:
+    """The widest lines that a pixel's channels are a whole number of."""
+    return gcd(window.channels * window.image.dtype.itemsize, BLOCK_K_BYTES)
 
 
 def window_corners(window: Window) -> tuple[tuple[int, int], tuple[int, int]]:
@@ -43,8 +49,8 @@ def window_corners(window: Window) -> tuple[tuple[int, int], tuple[int, int]]:
 def _objection_to_window(window: Window) -> str | None:
     image = window.image
     pixel_bytes = window.channels * image.dtype.itemsize
-    if pixel_bytes % BLOCK_K_BYTES:
-        return f"it needs a group's channels to fill a multiple of {BLOCK_K_BYTES} bytes"
+    if pixel_bytes % _STEP_K_BYTES:
+        return f"it needs a group's channels to fill a multiple of {_STEP_K_BYTES} bytes"
     lower, upper = window_corners(window)
     if (
         max(window.stride) > 8
@@ -173,7 +179,10 @@ class WgmmaTiling(Tiling):
     def is_cramped(self, problem: Problem) -> bool:
         """Whether its epilogue would spill registers."""
         is_plain = (
-            problem.is_plain and not problem.terms and not problem.activation and self.store_width(problem) == "tma"
+            problem.is_plain
+            and not problem.terms
+            and not problem.activation
+            and self.store_width(problem) == "tma"
         )
         return not self.promotes(problem) and self.sum_registers(problem) > 160 and not is_plain
 
@@ -189,10 +198,12 @@ class WgmmaTiling(Tiling):
 
     def kernel(self, problem: Problem, device: DeviceInfo) -> Kernel:
         warpgroups, teams = SCHEDULES[self.schedule]
+        window = problem.window
         # Each block costs 1 KiB more than it asks for.
         shared_bytes = (device.shared_bytes + 1024) // self.blocks_per_sm(problem) - 1024
         constants = {
             **self.common_constants(problem),
+            "a_line_bytes": window_line_bytes(window) if window else BLOCK_K_BYTES,
             "warpgroups": warpgroups,
             "teams": teams,
             "cluster_m": self.cluster_m,

@@ -1,6 +1,6 @@
 """The driver boundary: all that the library asks of a GPU, or of the emulator in its place."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -45,7 +45,7 @@ class TensorMapShape:
     walk: PixelWalk | None = None
 
 
-class Driver(Protocol):
+class Driver(Hashable, Protocol):
     """One device. Addresses and streams are integers; stream 0 is the default stream.
 
     Call the other methods inside `activated()`.

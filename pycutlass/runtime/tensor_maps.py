@@ -3,7 +3,7 @@
 from pycutlass.model.problem import Problem
 from pycutlass.model.view import View
 from pycutlass.model.window import Window
-from pycutlass.planning.wgmma import BLOCK_K_BYTES, WgmmaTiling, window_corners
+from pycutlass.planning.wgmma import BLOCK_K_BYTES, WgmmaTiling, window_corners, window_line_bytes
 from pycutlass.runtime.driver import PixelWalk, TensorMapShape
 from pycutlass.runtime.parameter_block import ParameterBlock
 
@@ -49,7 +49,7 @@ def _pixels(window: Window, lines: int, tf32: bool) -> TensorMapShape:
         size,
         (groups * channels, width, height, images),
         (pixel_stride, row_stride, image_stride),
-        (BLOCK_K_BYTES // size, lines),
+        (window_line_bytes(window) // size, lines),
         tf32,
         PixelWalk(*window_corners(window), window.stride[::-1]),
     )

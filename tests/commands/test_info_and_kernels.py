@@ -103,6 +103,7 @@ def test_kernels_on_an_older_card():
     )
     assert simt["runs_here"] and not simt["refused_here"] and not simt["needs"]
     assert mma["runs_here"] and set(mma["refused_here"]) == {"float8_e4m3fn", "float8_e5m2"}
-    assert mma["needs"] == {"float32": "allow_tf32"}
+    float8s = dict.fromkeys(mma["refused_here"], "fast_accum")  # its warp tile is too large without
+    assert mma["needs"] == {"float32": "allow_tf32", **float8s}
     assert not wgmma["runs_here"] and "Hopper" in wgmma["refused_here"]["int8"]
     assert "float64" not in wgmma["types"]

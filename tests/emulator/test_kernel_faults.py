@@ -75,7 +75,7 @@ TMA = {
 WGMMA = {
     "no fence": (PRODUCT.format("descriptor"), "no wgmma_fence"),
     "no wait": (FENCED.format("descriptor"), "exited before a wait covered its wgmma"),
-    "no swizzle": (FENCED.format("64"), "only the 128-byte swizzle"),
+    "no swizzle": (FENCED.format("64"), "only swizzled tiles"),
     "operand past shared memory": (
         FENCED.format("descriptor + 64") + "wgmma_wait<0>();",
         "wgmma .* outside the block's",

@@ -52,7 +52,7 @@ BUGS = {
     "unmasked tail of M": Bug(
         MMA,
         STORE,
-        r"least\(rows, parameters_\.m - row\)",
+        r"least\(rows, row_end - row\)",
         "rows",
         "store_global .* outside every allocation",
     ),

@@ -12,7 +12,11 @@ optional argument.
 """
 
 import sys
+from pathlib import Path
 
+import numpy as np
+
+from pycutlass import quantize
 from pycutlass.runtime.arrays.device_array import Buffer
 from pycutlass.runtime.devices import resolve_device
 from pycutlass.validation.cases import KERNELS, Case
@@ -47,6 +51,30 @@ def cases():
     yield Case("wgmma_128x144x128_cooperative_cluster1x2_swapped", odd_columns=True)
 
 
+def run_layers(driver, allocate):
+    """conv2d, grouped_gemm, gated_gemm and quantize. A wrong answer is an AssertionError."""
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+    from layers import Layers, values
+
+    random, layers = np.random.default_rng(0), Layers(driver, allocate, guard_bytes=0)
+    geometry = {"stride": (2, 1), "padding": ((1, 2), (2, 1)), "groups": 2}
+    for kernel in KERNELS.values():
+        if not Case(kernel).runs_on(driver.info):
+            continue
+        for channels in (64, 128) if "wgmma" in kernel else (3, 16):
+            x = values(random, (2, 2 * channels, 9, 11), "int8")
+            w = values(random, (32, channels, 3, 2), "int8")
+            layers.conv2d(x, w, "int32", kernel=kernel, **geometry)
+        a, b = values(random, (131, 208), "int8"), values(random, (3, 208, 144), "int8")
+        for ends in ([5, 5, 130], [-7, 2**31 - 1, 3]):
+            layers.grouped_gemm(a, b, np.array(ends, np.int32), "int32", kernel=kernel)
+        layers.gated_gemm(a, b[0], b[1], "float32", scale_x=1e-4, kernel=kernel)
+    for columns in (77, 20_001):
+        x = values(random, (5, columns), "bfloat16")
+        codes, _ = quantize(layers.upload(x))
+        assert (codes.to_numpy() == np.rint(x.astype(np.float32) / np.float32(2 / 127))).all()
+
+
 def main(device="cuda"):
     driver = resolve_device(device)
     trials = [
@@ -61,6 +89,7 @@ def main(device="cuda"):
     precompile_trials([trial for _, trial in trials], driver)
     allocate = Buffer if driver.info.emulated else ExactBuffer
     verdicts = [(case, trial.run(driver, allocate)) for case, trial in trials]
+    run_layers(driver, allocate)
     failures = [
         f"{case.name}: {verdict.detail}" for case, verdict in verdicts if not verdict.passed
     ]

@@ -9,24 +9,24 @@ constexpr int wgmma_rows = 64;
 constexpr int widest_wgmma = 256;
 
 struct MatrixDescriptor {
-  uint32 start, leading_bytes, stride_bytes;
+  uint32 start, leading_bytes, stride_bytes, line_bytes;
 
   explicit MatrixDescriptor(uint64 bits)
       : start((bits & 0x3fff) << 4),
         leading_bytes((bits >> 16 & 0x3fff) << 4),
-        stride_bytes((bits >> 32 & 0x3fff) << 4) {}
+        stride_bytes((bits >> 32 & 0x3fff) << 4),
+        line_bytes(256 >> (bits >> 62)) {}
 };
 
 void check_descriptor(uint64 bits) {
-  if (bits >> 62 != 1 || (bits >> 49 & 7)) {
-    fault("wgmma descriptor %#llx: only the 128-byte swizzle with no base offset is emulated",
-          bits);
+  if (bits >> 62 == 0 || (bits >> 49 & 7)) {
+    fault("wgmma descriptor %#llx: only swizzled tiles with no base offset are emulated", bits);
   }
   if (bits & 0x3ff1'c000'c000'c000) fault("wgmma descriptor %#llx sets reserved bits", bits);
 }
 
-const char* piece_at(uint32 address) {
-  const char* piece = self->block->shared + swizzle(address, 128) - first_shared_address;
+const char* piece_at(uint32 address, uint32 line_bytes = 128) {
+  const char* piece = self->block->shared + swizzle(address, line_bytes) - first_shared_address;
   require_shared(piece, 16, 16, "wgmma");
   return piece;
 }
@@ -35,6 +35,7 @@ const char* piece_at(uint32 address) {
 void read_operand(const WgmmaOperand& operand, int rows, float* values) {
   const MatrixDescriptor matrix(operand.descriptor);
   if (operand.transposed) {
+    if (matrix.line_bytes != 128) fault("a transposed wgmma is emulated only with 128-byte lines");
     for (int k = 0; k < k_bytes / 2; ++k) {
       const uint32 line = matrix.start + k / 8 * matrix.stride_bytes + k % 8 * 128;
       for (int row = 0; row < rows; row += 8) {
@@ -46,9 +47,9 @@ void read_operand(const WgmmaOperand& operand, int rows, float* values) {
   }
   float* second_half = values + 16 / size_of(operand.type) * rows;
   for (int row = 0; row < rows; ++row) {
-    const uint32 line = matrix.start + row / 8 * matrix.stride_bytes + row % 8 * 128;
-    widen(operand.type, piece_at(line), 16, values + row, rows);
-    widen(operand.type, piece_at(line + 16), 16, second_half + row, rows);
+    const uint32 line = matrix.start + row / 8 * matrix.stride_bytes + row % 8 * matrix.line_bytes;
+    widen(operand.type, piece_at(line, matrix.line_bytes), 16, values + row, rows);
+    widen(operand.type, piece_at(line + 16, matrix.line_bytes), 16, second_half + row, rows);
   }
 }
 
