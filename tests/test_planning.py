@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from cards import CARDS, planned_for
 
-from pycutlass.model.types import INPUT_TYPES, parse_type, sum_type
+from pycutlass.model.formulate import Options, formulate
+from pycutlass.model.types import BFLOAT16, INPUT_TYPES, parse_type, sum_type
 from pycutlass.model.view import View, ceil_div, round_up
 from pycutlass.planning.catalog import TILINGS, parse_choice
+from pycutlass.planning.choose import rank
 from pycutlass.planning.tails import share_tails
 from pycutlass.planning.tiling import Choice
 
@@ -110,3 +112,11 @@ def test_tails_cover_k_and_are_done_before_their_tiles_need_them(random):
             assert 0 < ceil_div(tails.total, tails.helpers) * tails.length < tails.head
     assert share_tails(264, 132, 100) is None
     assert share_tails(66, 132, 103).head == 53
+
+
+def test_a_balanced_kernel_is_offered_for_tuning_but_is_never_the_default():
+    shapes = {"a": (777, 18944), "b": (3584, 18944)}
+    a, b = (View.dense(name, BFLOAT16, shape) for name, shape in shapes.items())
+    problem = formulate({"a": a, "b": b.transposed()}, Options())[0].simplified()
+    first, second, *_ = rank(problem, CARDS["sm_90a"])
+    assert "_balanced" not in first.name and "_balanced" in second.name

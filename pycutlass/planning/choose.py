@@ -19,7 +19,6 @@ from pycutlass.planning.wgmma import WgmmaTiling
 
 _LEAST_SLICE_BYTES = 512
 _TALL_TILE = 128
-_LEAST_BALANCING_GAIN = 1.04  # a smaller estimated gain is as often a loss
 
 
 def choose(problem: Problem, device: DeviceInfo, kernel: str | None) -> Choice:
@@ -76,7 +75,10 @@ def rank(problem: Problem, device: DeviceInfo, family: str | None = None) -> lis
         turned = problem.swapped()
         able = [t for t in tilings if t.m >= _TALL_TILE and t.store_width(turned) == "tma_columns"]
         costs |= _costs(turned, able, device, not swapped, may_split=False)
-    return sorted(costs, key=costs.__getitem__)
+    ranked = sorted(costs, key=costs.__getitem__)
+    # The cost of balancing is not fitted to timings, so only `tune`, which measures, may pick it.
+    default = next((choice for choice in ranked if "_balanced" not in choice.name), None)
+    return sorted(ranked, key=lambda choice: choice is not default)
 
 
 def _short_enough(tilings: list[Tiling], m: int) -> list[Tiling]:
@@ -103,8 +105,7 @@ def _costs(
             for slices in _slice_counts(problem, tiling, device) if may_split else [1]:
                 costs[Choice(tiling, swapped, slices)] = repacking + model.estimate(tiling, slices)
             if balanced := _balanced(problem, tiling, device):
-                estimate = _LEAST_BALANCING_GAIN * model.estimate(balanced, 1)
-                costs[Choice(balanced, swapped)] = repacking + estimate
+                costs[Choice(balanced, swapped)] = repacking + model.estimate(balanced, 1)
     return costs
 
 
