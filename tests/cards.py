@@ -1,7 +1,8 @@
 """Real cards' descriptions, for planning and compiling without them."""
 
+from pycutlass.model.arguments import Options
 from pycutlass.model.device import DeviceInfo
-from pycutlass.model.formulate import Options, formulate
+from pycutlass.model.formulate import formulate
 from pycutlass.model.types import parse_type
 from pycutlass.model.view import View
 from pycutlass.planning.choose import choose

@@ -152,6 +152,7 @@ def test_channels_last_arrays_take_one_launch_and_no_scratch(monkeypatch, channe
     [
         ({"x": np.ones((4, 5, 5), np.int8)}, "x has shape .* 4-dimensional"),
         ({"groups": 2}, "C = 8"),
+        ({"x": np.ones((1, 4, 0, 5), np.int8), "padding": 2}, "at least one pixel"),
         ({"w": np.ones((3, 2, 3, 3), np.int8), "groups": 2}, "do not divide"),
         ({"w": np.ones((8, 4, 3, 3), np.float16)}, "x has type int8 and w has type float16"),
         ({"dilation": 3}, "spans 7x7"),

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from cards import CARDS, planned_for
 
+from pycutlass.model.arguments import Options
 from pycutlass.model.errors import CompileError
-from pycutlass.model.formulate import Options
 from pycutlass.model.formulate_conv import Convolution
 from pycutlass.model.formulate_gated import formulate_gated
 from pycutlass.model.formulate_grouped import formulate_grouped

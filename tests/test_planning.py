@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from cards import CARDS, planned_for
 
-from pycutlass.model.formulate import Options, formulate
+from pycutlass.model.arguments import Options
+from pycutlass.model.formulate import formulate
 from pycutlass.model.types import BFLOAT16, INPUT_TYPES, parse_type, sum_type
 from pycutlass.model.view import View, ceil_div, round_up
 from pycutlass.planning.catalog import TILINGS, parse_choice

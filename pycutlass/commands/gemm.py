@@ -11,7 +11,7 @@ from pycutlass.commands.gemm_operands import Matrix, Source, drawn, plan_operand
 from pycutlass.commands.gemm_run import as_record, as_text, run_product
 from pycutlass.commands.printing import echo_json, json_option
 from pycutlass.commands.random_arrays import RandomArray
-from pycutlass.model.formulate import Options
+from pycutlass.model.arguments import Options
 from pycutlass.model.problem import ACTIVATIONS, LARGEST_DIMENSION
 from pycutlass.model.types import INPUT_TYPES, RESULT_TYPES, list_names, parse_type
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
-from pycutlass.model import formulate as rules
-from pycutlass.model import type_rules
+from pycutlass.model import arguments, type_rules
+from pycutlass.model.arguments import Options
 from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
-from pycutlass.model.formulate import Options
 from pycutlass.model.problem import LARGEST_DIMENSION, Problem, Term
 from pycutlass.model.view import Operand, View
 from pycutlass.model.window import Pair, Window
@@ -61,15 +60,15 @@ class Convolution:
 
     def __call__(self, operands: Mapping[str, Operand], options: Options) -> tuple[Problem, View]:
         """A new result is described as it lies in memory, (N, P, Q, K)."""
-        rules.check_arguments(operands, options)
-        x, w = (rules.operand_of_rank(name, operands, 4) for name in ("x", "w"))
+        arguments.check_arguments(operands, options)
+        x, w = (arguments.operand_of_rank(name, operands, 4) for name in ("x", "w"))
         type_rules.check_pairing(x, w, operands)
         window = self._window(x, w)
         images, filters = x.shape[0], w.shape[0]
         shape = (images, filters, *window.output)
         dtype = type_rules.result_type(x.dtype, operands, options.activation, options.out_dtype)
         if "out" in operands:
-            result = rules.checked_out(operands["out"], shape)
+            result = arguments.checked_out(operands["out"], shape)
             out = result
         else:
             result = View.dense("out", dtype, (images, *window.output, filters))
@@ -83,12 +82,12 @@ class Convolution:
 
         terms = {
             name: Term(term.array and by_pixels(term.array.with_axis(2).with_axis(3)), term.numbers)
-            for name, term in rules.vector_terms(operands, (images, filters)).items()
+            for name, term in arguments.vector_terms(operands, (images, filters)).items()
         }
-        terms |= rules.c_term(operands, shape, by_pixels)
-        k = 0 if rules.number("alpha", operands).is_zero else prod(w.shape[1:])
+        terms |= arguments.c_term(operands, shape, by_pixels)
+        k = 0 if arguments.number("alpha", operands).is_zero else prod(w.shape[1:])
         if k == 0:
-            terms = rules.without_product(terms)
+            terms = arguments.without_product(terms)
         sums = by_pixels(out)
         problem = Problem(
             a=View(x.slot, x.dtype, (*sums.shape[:-1], k), (0,) * 5),
@@ -111,6 +110,8 @@ class Convolution:
             )
         if w.shape[0] % groups:
             raise ArgumentValueError(f"{shapes}: w's filters do not divide into {groups} groups")
+        if 0 in x.shape[2:]:
+            raise ArgumentValueError(f"{shapes}: an image must have at least one pixel")
         padded = [size + sum(pads) for size, pads in zip(x.shape[2:], self.padding, strict=True)]
         spans = [(taps - 1) * d + 1 for taps, d in zip(w.shape[2:], self.dilation, strict=True)]
         if 0 in w.shape[2:] or any(map(operator.gt, spans, padded)):

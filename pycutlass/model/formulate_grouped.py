@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 
-from pycutlass.model import formulate as rules
-from pycutlass.model import type_rules
+from pycutlass.model import arguments, type_rules
+from pycutlass.model.arguments import Options
 from pycutlass.model.errors import ArgumentValueError
-from pycutlass.model.formulate import Options
 from pycutlass.model.problem import Problem, Term
 from pycutlass.model.view import Operand, View
 
@@ -14,9 +13,9 @@ _BY_GROUP = {"scale_b": "column_scale", "bias": "column_bias"}
 
 
 def formulate_grouped(operands: Mapping[str, Operand], options: Options) -> tuple[Problem, View]:
-    rules.check_arguments(operands, options)
+    arguments.check_arguments(operands, options)
     a, b, ends = (
-        rules.operand_of_rank(name, operands, rank)
+        arguments.operand_of_rank(name, operands, rank)
         for name, rank in (("a", 2), ("b", 3), ("ends", 1))
     )
     type_rules.check_pairing(a, b, operands)
@@ -32,7 +31,7 @@ def formulate_grouped(operands: Mapping[str, Operand], options: Options) -> tupl
             f"group, and from 1 to {MOST_GROUPS:,} groups"
         )
     dtype = type_rules.result_type(a.dtype, operands, options.activation, options.out_dtype)
-    result = rules.checked_out(operands.get("out") or View.dense("out", dtype, (m, n)), (m, n))
+    result = arguments.checked_out(operands.get("out") or View.dense("out", dtype, (m, n)), (m, n))
     shape = (1, groups, m, n)
     by_group = {
         name: view
@@ -42,7 +41,7 @@ def formulate_grouped(operands: Mapping[str, Operand], options: Options) -> tupl
     shared = {name: operand for name, operand in operands.items() if name not in by_group}
     terms = {
         name: Term(term.array and term.array.broadcast_to(shape), term.numbers)
-        for name, term in rules.vector_terms(shared, (m, n)).items()
+        for name, term in arguments.vector_terms(shared, (m, n)).items()
     }
     for name, view in by_group.items():
         terms[_BY_GROUP[name]] = Term(_by_group(view, groups, n).broadcast_to(shape))

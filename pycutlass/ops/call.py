@@ -5,16 +5,16 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from pycutlass.emulator.limits import EMULATOR_WORK_LIMIT
+from pycutlass.model.arguments import Formulator, Options
 from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
-from pycutlass.model.formulate import Formulator, Options, formulate
+from pycutlass.model.formulate import formulate
 from pycutlass.model.problem import Problem, Term
-from pycutlass.model.types import INT32, UINT8
-from pycutlass.model.view import Number, View
+from pycutlass.model.types import UINT8
+from pycutlass.model.view import Number
 from pycutlass.ops.operands import driver_for, operand_of
 from pycutlass.ops.transfer import Transfer
+from pycutlass.ops.words import check_zero_points, overwritten_by
 from pycutlass.planning.choose import choose
 from pycutlass.planning.program import build_program
 from pycutlass.planning.steps import SCRATCH
@@ -145,8 +145,10 @@ class Call:
     def bind(self, words: tuple[Any, ...]) -> Bound | Executable:
         """The launches for these words, or what to bind once it has scratch memory."""
         by_slot = dict(zip(self._slots, words, strict=True))
-        self._check_zero_points(by_slot)
-        executable = self.load(self._overwritten(by_slot) if self._has_out else frozenset())
+        check_zero_points(self.operands, self.problem, by_slot)
+        executable = self.load(
+            overwritten_by(self.result, self.operands, by_slot) if self._has_out else frozenset()
+        )
         return executable if executable.scratch_bytes else executable.bind(by_slot)
 
     def bind_as_planned(self, words: tuple[Any, ...], scratch: int) -> Bound:
@@ -161,40 +163,6 @@ class Call:
     @property
     def is_on_torch_alone(self) -> bool:
         return self._direct_kind is not None and self._direct_kind.allocates_for_graphs
-
-    def _check_zero_points(self, words: Mapping[str, Any]) -> None:
-        ranges = {
-            "zero_point_a": INT32,
-            "zero_point_b": INT32,
-            "zero_point_x": self.problem.a.dtype,
-            "zero_point_w": INT32,
-            "out_zero_point": self.result.dtype,
-        }
-        for name, dtype in ranges.items():
-            if isinstance(self.operands.get(name), Number):
-                limits = np.iinfo(dtype)
-                if not limits.min <= words[name] <= limits.max:
-                    raise ArgumentValueError(
-                        f"{name} is {words[name]}; it must be from {limits.min} to {limits.max}"
-                    )
-
-    def _overwritten(self, words: Mapping[str, Any]) -> frozenset[str]:
-        """The inputs that may share memory with `out`. `c` may safely be `out` itself."""
-
-        def bounds(view: View) -> tuple[int, int]:
-            return words[view.slot] + view.span.start, words[view.slot] + view.span.stop
-
-        out = self.result
-        start, stop = bounds(out)
-        return frozenset(
-            name
-            for name, view in self.operands.items()
-            if isinstance(view, View)
-            and max(start, bounds(view)[0]) < min(stop, bounds(view)[1])
-            and not (
-                name in ("c", "out") and (bounds(view), view.strides) == (bounds(out), out.strides)
-            )
-        )
 
 
 def check_emulator_limit(problem: Problem) -> None:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from pycutlass.model.arguments import Options
 from pycutlass.model.errors import ArgumentTypeError
-from pycutlass.model.formulate import Options
 from pycutlass.ops.call import Call, call_for
 from pycutlass.ops.operands import as_array, as_number, describe, device_for
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pycutlass.model.formulate import check_operand, matrix_operand
+from pycutlass.model.arguments import check_operand, matrix_operand
 from pycutlass.model.types import UINT8
 from pycutlass.model.view import Number
 from pycutlass.ops.operands import describe, device_for, driver_for, operand_of

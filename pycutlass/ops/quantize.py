@@ -3,8 +3,8 @@
 from functools import lru_cache
 from typing import Any
 
+from pycutlass.model.arguments import check_operand, matrix_operand
 from pycutlass.model.errors import ArgumentTypeError
-from pycutlass.model.formulate import check_operand, matrix_operand
 from pycutlass.model.types import BFLOAT16, FLOAT16, FLOAT32, DType, list_names, parse_type
 from pycutlass.model.view import Number
 from pycutlass.ops.call import MOST_CACHED_BINDINGS, MOST_CACHED_CALLS

@@ -3,9 +3,10 @@
 from dataclasses import replace
 from math import prod
 
+from pycutlass.model.arguments import Options
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.errors import ArgumentValueError
-from pycutlass.model.formulate import Options, formulate
+from pycutlass.model.formulate import formulate
 from pycutlass.model.problem import Problem
 from pycutlass.model.types import DType
 from pycutlass.model.view import View, ceil_div

@@ -15,7 +15,8 @@ from pycutlass.planning.multistage import MultistageTiling
 from pycutlass.planning.program import needs_repacking
 from pycutlass.planning.strips import Strips, cut_strips
 from pycutlass.planning.tiling import Tiling
-from pycutlass.planning.wgmma import BLOCK_K_BYTES, WgmmaTiling
+from pycutlass.planning.tma import BLOCK_K_BYTES
+from pycutlass.planning.wgmma import WgmmaTiling
 
 _CYCLES_PER_MICROSECOND = 1600
 _BLOCKS_PER_GROUP = 16  # the SMs of one GPC, whose requests for the same line are merged

@@ -20,38 +20,36 @@ def lay_out(
     """The problem with an image that a window's stream can read, and with the filters as B."""
     window = problem.window
     assert window
-    image, filters = window.image, window.filters
-    zero_point = problem.terms.get("row_zero_point")
-    # Copies can only fill with zeros, so a border of any other value must be in memory.
-    needs_border = zero_point is not None and window.reads_padding
-    channels = window.channels
-    steps: list[Step] = []
-    if needs_border or image.slot in overwritten or window.copy_bytes < _NARROWEST_COPY:
-        channels = _padded_channels(window)
-        if (
-            needs_border
-            or channels * image.dtype.itemsize % WIDEST_ACCESS
-            or channels > window.channels
-            or not image.can_merge(2)
-        ):
-            size = window.reach if needs_border else (image.shape[2], image.shape[3])
-            target = _take_image(scratch, image, size, channels)
-            steps.append(
-                pad_step(image, target, zero_point, window.before if needs_border else (0, 0))
-            )
-        else:
-            target, copies = _repacked(scratch, image)
-            steps += copies
-        window = replace(window, image=target, before=(0, 0) if needs_border else window.before)
-    if channels > filters.shape[-1] or not (
-        filters.can_merge(3) and filters.merged(3).can_merge(2)
-    ):
-        window = replace(window, filters=_take_filters(scratch, filters, channels))
+    window, steps = _with_readable_image(
+        window, problem.terms.get("row_zero_point"), window.image.slot in overwritten, scratch
+    )
+    filters = window.filters
+    is_evenly_spaced = filters.can_merge(3) and filters.merged(3).can_merge(2)
+    if window.channels > filters.shape[-1] or not is_evenly_spaced:
+        window = replace(window, filters=_take_filters(scratch, filters, window.channels))
         steps.append(pad_step(filters, window.filters, None))
     b = window.filter_rows()
     k = b.shape[-1]
     a = replace(problem.a, shape=(*problem.a.shape[:-1], k))
     return replace(problem, a=a, b=b.broadcast_to((*problem.b.shape[:-1], k)), window=window), steps
+
+
+def _with_readable_image(
+    window: Window, zero_point: Term | None, is_overwritten: bool, scratch: Arena
+) -> tuple[Window, list[Step]]:
+    image, channels = window.image, _padded_channels(window)
+    if zero_point and window.reads_padding:
+        # Streams can only fill with zeros, so a border of any other value must be in memory.
+        target = _take_image(scratch, image, window.reach, channels)
+        step = pad_step(image, target, zero_point, window.before)
+        return replace(window, image=target, before=(0, 0)), [step]
+    if window.copy_bytes >= _NARROWEST_COPY and not is_overwritten:
+        return window, []
+    if window.channels * image.dtype.itemsize % WIDEST_ACCESS == 0 and image.can_merge(2):
+        target, steps = _repacked(scratch, image)
+        return replace(window, image=target), steps
+    target = _take_image(scratch, image, (image.shape[2], image.shape[3]), channels)
+    return replace(window, image=target), [pad_step(image, target, zero_point)]
 
 
 def pad_step(source: View, target: View, fill: Term | None, before: Pair = (0, 0)) -> PadStep:

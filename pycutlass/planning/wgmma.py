@@ -1,67 +1,27 @@
 """The wgmma family's rules: see ptx/kernels/wgmma_gemm.cuh."""
 
 from dataclasses import dataclass
-from math import gcd, prod
+from math import prod
 
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.kernel import Kernel
 from pycutlass.model.problem import Problem
 from pycutlass.model.types import FLOAT32, FLOAT64
-from pycutlass.model.view import WIDEST_ACCESS, View, ceil_div
-from pycutlass.model.window import Window
+from pycutlass.model.view import View, ceil_div
 from pycutlass.planning.tails import Tails, share_tails
 from pycutlass.planning.tiling import Reading, Tiling, has_whole_chunks, most_vector_bytes
+from pycutlass.planning.tma import (
+    BLOCK_K_BYTES,
+    objection_to_window,
+    tma_can_address,
+    window_line_bytes,
+)
 
 # Each schedule's multiplying warpgroups, and the teams that they form.
 SCHEDULES = {"solo": (1, 1), "cooperative": (2, 1), "pingpong": (2, 2)}
 COOPERATING_WARPS = 8
-BLOCK_K_BYTES = 128
 SHORT_K_BYTES = 8192
-_STEP_K_BYTES = 32
 _STAGING_BYTES = 4096
-_LARGEST_TMA_STRIDE = 2**40 - 1
-
-
-def tma_can_address(view: View) -> bool:
-    """Whether a tensor map can describe these rows."""
-    return (
-        view.row_alignment == WIDEST_ACCESS
-        and all(0 <= stride <= _LARGEST_TMA_STRIDE for stride in view.strides)
-        and (view.strides[-2] > 0 or view.shape[-2] == 1)
-    )
-
-
-def window_line_bytes(window: Window) -> int:
-    """The widest lines that a pixel's channels are a whole number of."""
-    return gcd(window.channels * window.image.dtype.itemsize, BLOCK_K_BYTES)
-
-
-def window_corners(window: Window) -> tuple[tuple[int, int], tuple[int, int]]:
-    """The first corner, and the last as counted from the last pixel. Each is x and then y."""
-    (top, left), (y, x), (height, width) = (
-        window.before,
-        window.last_corner,
-        window.image.shape[2:4],
-    )
-    return (-left, -top), (x - left - width + 1, y - top - height + 1)
-
-
-def _objection_to_window(window: Window) -> str | None:
-    image = window.image
-    pixel_bytes = window.channels * image.dtype.itemsize
-    if pixel_bytes % _STEP_K_BYTES:
-        return f"it needs a group's channels to fill a multiple of {_STEP_K_BYTES} bytes"
-    lower, upper = window_corners(window)
-    if (
-        max(window.stride) > 8
-        or max(window.last_tap) > 255
-        or not all(-128 <= corner <= 127 for corner in lower + upper)
-    ):
-        return "TMA takes strides up to 8, and padding and filters that reach up to 127 pixels"
-    is_in_order = image.without_repeats().shape == image.shape and (
-        image.shape[1] == 1 or image.strides[1] == pixel_bytes
-    )
-    return None if is_in_order and tma_can_address(image) else "TMA cannot walk x's strides"
 
 
 @dataclass(frozen=True)
@@ -121,7 +81,7 @@ class WgmmaTiling(Tiling):
             return "a cluster's blocks must lie along N, as a group may end between them"
         if problem.window and self.cluster_n > 1:
             return "a cluster's blocks must lie along M, as they do not share pixels"
-        return _objection_to_window(problem.window) if problem.window else None
+        return objection_to_window(problem.window) if problem.window else None
 
     def turn_columns(self) -> int:
         return self.n // 2

@@ -3,7 +3,8 @@
 from pycutlass.model.problem import Problem
 from pycutlass.model.view import View
 from pycutlass.model.window import Window
-from pycutlass.planning.wgmma import BLOCK_K_BYTES, WgmmaTiling, window_corners, window_line_bytes
+from pycutlass.planning.tma import BLOCK_K_BYTES, window_corners, window_line_bytes
+from pycutlass.planning.wgmma import WgmmaTiling
 from pycutlass.runtime.driver import PixelWalk, TensorMapShape
 from pycutlass.runtime.parameter_block import ParameterBlock
 
