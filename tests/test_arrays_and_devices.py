@@ -24,8 +24,10 @@ assert not sys.modules.keys() & {{"torch", "jax", "cupy", "pycuda"}}
 
 
 def test_only_these_names_are_public():
-    functions = {"gemm", "pack", "plan", "conv2d", "grouped_gemm", "gated_gemm", "quantize"}
-    assert set(pycutlass.__all__) == {"EmulatorWarning", "Error", *functions}
+    assert sorted(pycutlass.__all__) == [
+        *("EmulatorWarning", "Error", "conv2d", "gated_gemm", "gemm", "grouped_gemm"),
+        *("pack", "plan", "quantize"),
+    ]
 
 
 def test_the_result_is_the_same_kind_as_a(gemm, emulator, random):

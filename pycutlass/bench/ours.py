@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from pycutlass.bench.case import Case
 from pycutlass.bench.conv_case import ConvCase
 from pycutlass.bench.grouped_case import GroupedCase
 from pycutlass.bench.operands import OperandSet, arrays_of
@@ -121,8 +120,7 @@ def entrants(rig: Rig, planner: Planner, kernels: Sequence[str | None]) -> list[
             if kernel is None:
                 raise
             raise Refusal(str(error)) from None
-        may_be_tuned = kernel is None and isinstance(case, Case)
-        is_tuned = may_be_tuned and tuned_kernel(planned.problem, rig.driver.info)
+        is_tuned = kernel is None and tuned_kernel(planned.problem, rig.driver.info)
         return [Candidate(planned.choice.name, call, "from the tuning file" if is_tuned else "")]
 
     def refuse(case: Workload, _: OperandSet) -> list[Candidate]:

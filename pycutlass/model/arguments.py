@@ -127,6 +127,26 @@ def vector_terms(operands: Mapping[str, Operand], shape: tuple[int, ...]) -> dic
     return terms
 
 
+def problem_of(
+    a: View,
+    b: View,
+    out: View,
+    terms: dict[str, Term],
+    operands: Mapping[str, Operand],
+    options: Options,
+) -> Problem:
+    return Problem(
+        a=a,
+        b=b,
+        out=out,
+        terms=terms,
+        math=type_rules.math_type(a.dtype, out.dtype, operands, options.activation),
+        activation=options.activation,
+        allow_tf32=bool(options.allow_tf32),
+        fast_accum=bool(options.fast_accum),
+    )
+
+
 def without_product(terms: dict[str, Term]) -> dict[str, Term]:
     return {name: term for name, term in terms.items() if name not in _PRODUCT_TERMS}
 

@@ -12,6 +12,7 @@ from pycutlass.model.arguments import (
     checked_out,
     matrix_operand,
     number,
+    problem_of,
     vector_terms,
     without_product,
 )
@@ -45,17 +46,7 @@ def formulate(
     if number("alpha", operands).is_zero or a.shape[-1] == 0:
         a, b = (replace(view, shape=(*view.shape[:-1], 0)) for view in (a, b))
         terms = without_product(terms)
-    problem = Problem(
-        a=a,
-        b=b,
-        out=as_matrices(result),
-        terms=terms,
-        math=type_rules.math_type(a.dtype, dtype, operands, options.activation),
-        activation=options.activation,
-        allow_tf32=bool(options.allow_tf32),
-        fast_accum=bool(options.fast_accum),
-    )
-    return problem, result
+    return problem_of(a, b, as_matrices(result), terms, operands, options), result
 
 
 def _aligned_operands(given_a: View, given_b: View) -> tuple[View, View]:

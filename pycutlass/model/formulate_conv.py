@@ -9,7 +9,7 @@ from typing import Any
 from pycutlass.model import arguments, type_rules
 from pycutlass.model.arguments import Options
 from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
-from pycutlass.model.problem import LARGEST_DIMENSION, Problem, Term
+from pycutlass.model.problem import LARGEST_DIMENSION, Problem
 from pycutlass.model.view import Operand, View
 from pycutlass.model.window import Pair, Window
 
@@ -81,7 +81,7 @@ class Convolution:
             return grouped.permuted(0, 1, 3, 4, 2)
 
         terms = {
-            name: Term(term.array and by_pixels(term.array.with_axis(2).with_axis(3)), term.numbers)
+            name: term.with_view(lambda view: by_pixels(view.with_axis(2).with_axis(3)))
             for name, term in arguments.vector_terms(operands, (images, filters)).items()
         }
         terms |= arguments.c_term(operands, shape, by_pixels)
@@ -89,15 +89,9 @@ class Convolution:
         if k == 0:
             terms = arguments.without_product(terms)
         sums = by_pixels(out)
-        problem = Problem(
-            a=View(x.slot, x.dtype, (*sums.shape[:-1], k), (0,) * 5),
-            b=View(w.slot, w.dtype, (*sums.shape[:-2], sums.shape[-1], k), (0,) * 5),
-            out=sums,
-            terms=terms,
-            math=type_rules.math_type(x.dtype, dtype, operands, options.activation),
-            activation=options.activation,
-            allow_tf32=bool(options.allow_tf32),
-        )
+        a = View(x.slot, x.dtype, (*sums.shape[:-1], k), (0,) * 5)
+        b = View(w.slot, w.dtype, (*sums.shape[:-2], sums.shape[-1], k), (0,) * 5)
+        problem = arguments.problem_of(a, b, sums, terms, operands, options)
         return _with_pixels_in_rows(problem, window), result
 
     def _window(self, x: View, w: View) -> Window:

@@ -1,6 +1,7 @@
 """From grouped_gemm's arguments to a Problem, in which every group spans all the rows."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from pycutlass.model import arguments, type_rules
 from pycutlass.model.arguments import Options
@@ -40,23 +41,14 @@ def formulate_grouped(operands: Mapping[str, Operand], options: Options) -> tupl
     }
     shared = {name: operand for name, operand in operands.items() if name not in by_group}
     terms = {
-        name: Term(term.array and term.array.broadcast_to(shape), term.numbers)
+        name: term.with_view(lambda view: view.broadcast_to(shape))
         for name, term in arguments.vector_terms(shared, (m, n)).items()
     }
     for name, view in by_group.items():
         terms[_BY_GROUP[name]] = Term(_by_group(view, groups, n).broadcast_to(shape))
-    problem = Problem(
-        a=a.broadcast_to((1, groups, m, k)),
-        b=b.transposed().with_axis(0),
-        out=result.broadcast_to(shape),
-        terms=terms,
-        math=type_rules.math_type(a.dtype, dtype, operands, options.activation),
-        activation=options.activation,
-        allow_tf32=bool(options.allow_tf32),
-        fast_accum=bool(options.fast_accum),
-        ends=ends.with_axis(0),
-    )
-    return problem, result
+    a, b = a.broadcast_to((1, groups, m, k)), b.transposed().with_axis(0)
+    problem = arguments.problem_of(a, b, result.broadcast_to(shape), terms, operands, options)
+    return replace(problem, ends=ends.with_axis(0)), result
 
 
 def _by_group(view: View, groups: int, n: int) -> View:

@@ -9,6 +9,7 @@ from pycutlass.model.view import View
 from pycutlass.model.window import Window
 
 ACTIVATIONS = ("relu", "leaky_relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh", "hardswish")
+SCALE_TERMS = ("row_scale", "column_scale", "column_up_scale")
 LARGEST_DIMENSION = 2**31 - 1024  # a tile that hangs over the edge must still count in an int32
 
 
@@ -18,6 +19,9 @@ class Term:
 
     array: View | None = None
     numbers: tuple[str, ...] = ()  # slots
+
+    def with_view(self, change: Callable[[View], View]) -> "Term":
+        return Term(self.array and change(self.array), self.numbers)
 
 
 @dataclass(frozen=True)
@@ -81,10 +85,7 @@ class Problem:
         return [self.out, *(term.array for term in self.terms.values() if term.array)]
 
     def _with_results(self, change: Callable[[View], View]) -> "Problem":
-        terms = {
-            name: Term(term.array and change(term.array), term.numbers)
-            for name, term in self.terms.items()
-        }
+        terms = {name: term.with_view(change) for name, term in self.terms.items()}
         return replace(self, out=change(self.out), terms=terms)
 
     def with_views(self, change: Callable[[View], View]) -> "Problem":

@@ -23,10 +23,14 @@ class Window:
         return self.image.shape[-1]
 
     @property
+    def pixel_bytes(self) -> int:
+        """Of one group's channels."""
+        return self.channels * self.image.dtype.itemsize
+
+    @property
     def copy_bytes(self) -> int:
         """The widest aligned copy that stays within a pixel's channels, or 0 if they lie apart."""
-        pixel_bytes = self.channels * self.image.dtype.itemsize
-        return min(self.image.row_alignment, alignment_of(pixel_bytes))
+        return min(self.image.row_alignment, alignment_of(self.pixel_bytes))
 
     @property
     def last_corner(self) -> Pair:

@@ -46,8 +46,7 @@ class Call:
         device = self.driver.info
         if device.emulated:
             check_emulator_limit(self.problem)
-        is_tunable = options.kernel is None and self.problem.is_plain
-        kernel = tuned_kernel(self.problem, device) if is_tunable else options.kernel
+        kernel = tuned_kernel(self.problem, device) if options.kernel is None else options.kernel
         self.choice = choose(self.problem, device, kernel)
         self.program = build_program(self.problem, self.choice, device)
         self._executables: dict[frozenset[str], Executable] = {}

@@ -100,7 +100,7 @@ class CostModel:
         busy = items / waves / places
         stages = ceil_div(self._k_bytes, tiling.k_bytes * slices)
         last_stages = stages
-        if isinstance(tiling, WgmmaTiling) and (tails := tiling.tails(problem, device)):
+        if tails := tiling.tails(problem, device):
             last_stages = tails.last_wave_stages
             busy = items * stages / ((waves - 1) * stages + tails.head) / places
         result_size = (sum_type(problem.a.dtype) if slices > 1 else problem.out.dtype).itemsize

@@ -45,7 +45,7 @@ def _with_readable_image(
         return replace(window, image=target, before=(0, 0)), [step]
     if window.copy_bytes >= _NARROWEST_COPY and not is_overwritten:
         return window, []
-    if window.channels * image.dtype.itemsize % WIDEST_ACCESS == 0 and image.can_merge(2):
+    if window.pixel_bytes % WIDEST_ACCESS == 0 and image.can_merge(2):
         target, steps = _repacked(scratch, image)
         return replace(window, image=target), steps
     target = _take_image(scratch, image, (image.shape[2], image.shape[3]), channels)
@@ -65,8 +65,7 @@ def pad_step(source: View, target: View, fill: Term | None, before: Pair = (0, 0
 
 
 def _padded_channels(window: Window) -> int:
-    size = window.image.dtype.itemsize
-    pixel_bytes = window.channels * size
+    size, pixel_bytes = window.image.dtype.itemsize, window.pixel_bytes
     return round_up(pixel_bytes, _NARROWEST_COPY if pixel_bytes <= 12 else WIDEST_ACCESS) // size
 
 

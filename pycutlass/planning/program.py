@@ -14,7 +14,7 @@ from pycutlass.planning.images import lay_out, pad_step
 from pycutlass.planning.passes import Arena, repack_steps, row_sum_steps
 from pycutlass.planning.steps import SCRATCH, FinishStep, Handover, ProductStep, Program, Step
 from pycutlass.planning.tiling import Choice, Tiling, epilogue_constants, most_vector_bytes
-from pycutlass.planning.wgmma import COOPERATING_WARPS, WgmmaTiling
+from pycutlass.planning.wgmma import COOPERATING_WARPS
 
 _FINISH_TILE = (4, 128)
 
@@ -126,7 +126,7 @@ class _Builder:
             self.finish(problem, sums.out, slices)
 
     def _handover(self, problem: Problem, tiling: Tiling) -> Handover | None:
-        tails = tiling.tails(problem, self.device) if isinstance(tiling, WgmmaTiling) else None
+        tails = tiling.tails(problem, self.device)
         if tails is None:
             return None
         blocks = tails.total * prod(tiling.cluster)

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.kernel import Constant, Enumerator, Kernel, TypeName
-from pycutlass.model.problem import Problem
+from pycutlass.model.problem import SCALE_TERMS, Problem
 from pycutlass.model.types import FLOAT8S
 from pycutlass.model.view import WIDEST_ACCESS, View
+from pycutlass.planning.tails import Tails
 
 FAMILIES = ("simt", "mma", "wgmma")
 
@@ -56,6 +57,10 @@ class Tiling(ABC):
     def is_cramped(self, problem: Problem) -> bool:
         """Whether it works here but should not be picked."""
         return False
+
+    def tails(self, problem: Problem, device: DeviceInfo) -> Tails | None:
+        """What a balanced kernel's helpers take on."""
+        return None
 
     @abstractmethod
     def turn_columns(self) -> int:
@@ -139,7 +144,7 @@ def epilogue_constants(problem: Problem) -> dict[str, Constant]:
         "Out": TypeName(problem.out.dtype.name),
         "C": TypeName(c.dtype.name if c else "void"),
         "Math": TypeName(problem.math.name),
-        "scaled": not terms.keys().isdisjoint(("row_scale", "column_scale", "column_up_scale")),
+        "scaled": not terms.keys().isdisjoint(SCALE_TERMS),
         "gated": problem.up is not None,
         "up_bias": "column_up_bias" in terms,
         "zero_points": problem.has_zero_points,

@@ -21,7 +21,7 @@ def tma_can_address(view: View) -> bool:
 
 def window_line_bytes(window: Window) -> int:
     """The widest lines that a pixel's channels are a whole number of."""
-    return gcd(window.channels * window.image.dtype.itemsize, BLOCK_K_BYTES)
+    return gcd(window.pixel_bytes, BLOCK_K_BYTES)
 
 
 def window_corners(window: Window) -> tuple[tuple[int, int], tuple[int, int]]:
@@ -35,8 +35,7 @@ def window_corners(window: Window) -> tuple[tuple[int, int], tuple[int, int]]:
 
 
 def objection_to_window(window: Window) -> str | None:
-    image = window.image
-    pixel_bytes = window.channels * image.dtype.itemsize
+    image, pixel_bytes = window.image, window.pixel_bytes
     if pixel_bytes % _STEP_K_BYTES:
         return f"it needs a group's channels to fill a multiple of {_STEP_K_BYTES} bytes"
     lower, upper = window_corners(window)

@@ -7,7 +7,7 @@ from math import prod
 from typing import Any
 
 from pycutlass.model.errors import ArgumentValueError
-from pycutlass.model.problem import Problem, Term
+from pycutlass.model.problem import SCALE_TERMS, Problem, Term
 from pycutlass.model.types import INT64, VECTOR_TYPES
 from pycutlass.model.view import View
 from pycutlass.runtime.driver import TENSOR_MAP_BYTES, Driver, TensorMapShape
@@ -63,9 +63,7 @@ class ParameterBlock:
 
     def set_epilogue(self, problem: Problem) -> None:
         fields, is_integer = self.fields.epilogue, problem.math == INT64
-        terms = (
-            dict.fromkeys(("row_scale", "column_scale", "column_up_scale"), Term()) | problem.terms
-        )
+        terms = dict.fromkeys(SCALE_TERMS, Term()) | problem.terms
         fields.m, fields.n, fields.k = problem.m, problem.n, problem.k
         self.set_matrix(fields.out, problem.out)
         if (c := terms.get("c")) and c.array:

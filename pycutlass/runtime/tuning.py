@@ -79,6 +79,8 @@ def _order(view: View) -> str:
 
 
 def tuned_kernel(problem: Problem, device: DeviceInfo) -> str | None:
+    if not problem.is_plain:  # its key would be that of a plain product
+        return None
     path = tuning_path(device)
     try:
         status = path.stat()
