@@ -23,7 +23,7 @@ def assert_quantised(result, x, dtype):
     [
         ("bfloat16", "int8", (1, 7, 384, 1021)),
         ("float16", "float8_e4m3fn", (1025, 4096)),
-        ("float32", "float8_e5m2", (8192, 12_345)),
+        ("float32", "float8_e5m2", (8192, 12_345, 20_004)),
     ],
 )
 def test_codes_and_scales_are_those_of_the_formula(driver, random, source, dtype, columns):
@@ -31,6 +31,19 @@ def test_codes_and_scales_are_those_of_the_formula(driver, random, source, dtype
         x = (random.standard_normal((6, k)) * 10.0 ** random.integers(-3, 4, (6, 1))).astype(source)
         x[1], x[2, -1] = 0, -60000
         assert_quantised(pycutlass.quantize(x, dtype, device=driver), x, dtype)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float8_e5m2"])
+def test_near_ties_fall_as_division_does_at_every_magnitude(driver, random, dtype):
+    codes = np.arange(128).astype(np.int8).view(dtype).astype(np.float64)
+    codes = codes[codes <= LARGEST[dtype]]
+    ties = np.append((codes[:-1] + codes[1:]) / 2, codes[-1])
+    largest = random.uniform(1, 2, (250, 1)) * 2.0 ** np.arange(-124, 126)[:, None]
+    scales = largest.astype(np.float32) / np.float32(LARGEST[dtype])
+    x = (ties * scales).astype(np.float32)
+    x = np.hstack([x, -x, np.nextafter(x, 0 * x), np.nextafter(x[:, :-1], 2 * x[:, :-1])])
+    x = np.pad(x, ((0, 0), (0, -x.shape[1] % 4)))
+    assert_quantised(pycutlass.quantize(x, dtype, device=driver), x, dtype)
 
 
 @pytest.mark.parametrize("layout", ["rows", "columns", "skewed_rows", "reversed"])

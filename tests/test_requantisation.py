@@ -48,3 +48,17 @@ def test_onnxs_reference_agrees(emulator, random, dtype):
     is_clear = abs(before_rounding(layer) % 1 - 0.5) > 1e-4
     assert is_clear.mean() > 0.99
     assert_equal(result[is_clear], expected[is_clear], dtype)
+
+
+@pytest.mark.parametrize("out_scale", [0.3, -7, 1e-30, 1e-44, 3e38, np.inf])
+def test_codes_are_those_of_true_division_whatever_the_magnitudes(driver, out_scale):
+    with np.errstate(over="ignore", invalid="ignore"):
+        halves = (np.arange(-300, 300) / 2 * out_scale).astype(np.float32)
+        bias = np.append(halves, np.float32([np.inf, -np.inf, np.nan, 3e38, -3e38, 1e-45]))
+        expected = np.nan_to_num(np.rint(bias / np.float32(out_scale)).clip(-128, 127))
+    a, b = np.zeros((1, 4), np.int8), np.zeros((4, len(bias)), np.int8)
+    scale = np.array(out_scale, np.float32)
+    codes = pycutlass.gemm(
+        a, b, bias=bias, out_scale=scale, out_dtype="int8", kernel=SIMT, device=driver
+    )
+    assert_equal(codes[0], expected, np.int8)

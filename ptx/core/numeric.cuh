@@ -18,6 +18,9 @@ CONSTEXPR T clamp(T value, T low, T high) {
   return least(most(value, low), high);
 }
 CONSTEXPR int ceil_div(int a, int b) { return (uint32(a) + b - 1) / b; }
+CONSTEXPR int power_of_two_within(int limit) {
+  return limit < 2 ? 1 : 2 * power_of_two_within(limit / 2);
+}
 
 DEVICE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
 DEVICE double multiply_add(double a, double b, double c) { return fma(a, b, c); }
@@ -58,11 +61,13 @@ DEVICE Out saturate(Math value, Math zero_point) {
   return Out(clamp(rounded, low - zero, high - zero) + zero);
 }
 
-// Results convert in pairs because the narrow floats have one instruction for two.
+// Results convert in pairs because the narrow types have one instruction for two.
 template <class Out, class Math>
-DEVICE Packed<Out, 2> convert_pair(Math first, Math second, Math zero_point) {
-  if constexpr (is_integer<Out>) {
-    return {saturate<Out>(first, zero_point), saturate<Out>(second, zero_point)};
+DEVICE Packed<Out, 2> convert_pair(Math first, Math second) {
+  if constexpr (is_one_of<Out, int8, uint8> && is_same<Math, float>) {
+    return isa::round_to_bytes<Out>(first, second);
+  } else if constexpr (is_integer<Out>) {
+    return {saturate<Out>(first, Math(0)), saturate<Out>(second, Math(0))};
   } else if constexpr (is_narrow_float<Out>) {
     return isa::narrow<Out>(float(first), float(second));
   } else {

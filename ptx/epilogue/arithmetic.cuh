@@ -6,6 +6,7 @@
 //
 // A gated product multiplies y by scale_a * up_scale * (a @ up) + up_bias.
 #pragma once
+#include "core/code_scale.cuh"
 #include "epilogue/activation.cuh"
 #include "epilogue/tile_vectors.cuh"
 
@@ -16,6 +17,7 @@ template <class Config>
 class Arithmetic {
   using Math = typename Config::Math;
   using C = typename Config::C;
+  using Out = typename Config::Out;
   static constexpr bool has_c = !is_same<C, void>;
   static constexpr bool is_plain =
       !TileVectors<Config>::needed && !has_c && Config::activation == Activation::none;
@@ -23,19 +25,23 @@ class Arithmetic {
   static constexpr bool only_rescales =
       is_same<Math, float> && Config::scaled && Config::out_scale && !has_c && !Config::row_bias &&
       !Config::column_bias && !Config::gated && Config::activation == Activation::none;
+  static constexpr bool makes_codes = Config::out_scale && is_same<Math, float> && sizeof(Out) == 1;
 
  public:
-  using Pair = Packed<typename Config::Out, 2>;
+  using Pair = Packed<Out, 2>;
 
   DEVICE Arithmetic(const EpilogueParameters& parameters, const TileVectors<Config>& vectors,
                     const Tile& tile)
-      : parameters_(parameters), vectors_(vectors), tile_(tile) {}
+      : parameters_(parameters),
+        vectors_(vectors),
+        tile_(tile),
+        code_scale_(makes_codes ? factor<out_scale>(0) : 1) {}
 
   // The results at `column` and the next. Both are counted from the tile's corner; `column` is
   // even.
   template <class Sum>
   DEVICE Pair finish(Sum first, Sum second, int row, int column) const {
-    if constexpr (is_plain && is_same<Sum, typename Config::Out>) return {first, second};
+    if constexpr (is_plain && is_same<Sum, Out>) return {first, second};
     return convert(value(first, row, column, 0), value(second, row, column, 1));
   }
 
@@ -47,8 +53,12 @@ class Arithmetic {
 
  private:
   DEVICE Pair convert(Math first, Math second) const {
-    return convert_pair<typename Config::Out>(
-        first, second, Config::out_zero_point ? factor<out_zero_point>(0) : 0);
+    if constexpr (Config::out_zero_point) {
+      const Math zero_point = factor<out_zero_point>(0);
+      return {saturate<Out>(first, zero_point), saturate<Out>(second, zero_point)};
+    } else {
+      return convert_pair<Out>(first, second);
+    }
   }
 
   template <class Sum>
@@ -79,6 +89,7 @@ class Arithmetic {
       y = multiply_add(parameters_.beta.template as<Math>(), c(row, column + which), y);
     y = activate<Config::activation>(y);
     if constexpr (Config::gated) y *= up;
+    if constexpr (makes_codes) return code_scale_.divide(y);
     if constexpr (Config::out_scale) y /= factor<out_scale>(0);
     return y;
   }
@@ -111,6 +122,7 @@ class Arithmetic {
   const EpilogueParameters& parameters_;
   const TileVectors<Config>& vectors_;
   const Tile& tile_;
+  const CodeScale code_scale_;
 };
 
 }  // namespace pycutlass

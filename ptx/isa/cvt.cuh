@@ -46,6 +46,16 @@ DEVICE Packed<T, 2> narrow(float first, float second) {
 DEVICE int32 round_to_int32(float value) { return __float2int_rn(value); }
 DEVICE int64 round_to_int64(double value) { return value == value ? __double2ll_rn(value) : 0; }
 
+// Two floats to int8 or uint8, likewise. On Hopper all of this is one machine instruction.
+template <class T>
+DEVICE Packed<T, 2> round_to_bytes(float first, float second) {
+  uint32 pair;
+  asm("cvt.pack.sat.%3.s32.b32 %0, %1, %2, 0;"
+      : "=r"(pair)
+      : "r"(round_to_int32(second)), "r"(round_to_int32(first)), "C"(PtxName<T>::text));
+  return bit_cast<Packed<T, 2>>(uint16(pair));
+}
+
 // Within a few units in the last place. The quotient is 0 when the divisor is above 2^126.
 DEVICE float fast_exp(float x) { return __expf(x); }
 DEVICE float fast_divide(float x, float y) { return __fdividef(x, y); }

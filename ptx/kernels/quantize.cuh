@@ -1,7 +1,7 @@
 // Floats to int8 or float8, with a scale for each row that takes its largest magnitude to the
 // type's own.
 #pragma once
-#include "core/numeric.cuh"
+#include "core/code_scale.cuh"
 #include "load/unaligned_chunk.cuh"
 
 namespace pycutlass {
@@ -15,10 +15,12 @@ struct Quantize {
   using Source = UnalignedChunk<T>;
   static constexpr int row_threads = Config::row_threads, held = Config::held_chunks;
   static constexpr int threads = row_threads * Config::block_rows,
-                       blocks_per_sm = most(768 / threads, 1);
+                       blocks_per_sm = most((Config::whole_chunks ? 1024 : 512) / threads, 1);
   static constexpr int elements = Source::elements, sweep = row_threads * elements;
   static_assert(row_threads == 32 || Config::block_rows == 1);
-  using Values = Packed<T, elements>;
+  // Two-byte elements stay in their words, or the compiler would give each a register.
+  using Words = Packed<uint32, 4>;
+  static constexpr int per_word = elements / 4;
 
   static DEVICE void run(const Parameters& parameters) {
     int block;
@@ -30,15 +32,16 @@ struct Quantize {
     const auto load = [&](uint32 column) { return load_run(parameters, batch, row, column); };
 
     const Run start = load(first);
-    uint32 largest = magnitude(start, end - first);
+    uint32 largest = magnitude(start);
 #pragma unroll 1
     for (uint32 column = first + held * sweep; column < end; column += held * sweep) {
-      largest = most(largest, magnitude(load(column), end - column));
+      largest = most(largest, magnitude(load(column)));
     }
 
     const float wanted = isa::bit_cast<float>(largest_in_row(largest)) / Config::largest_code;
-    const float scale = wanted == 0 ? 1 : wanted;
-    if (first == 0) isa::store_global(parameters.scales.at(batch, row, 0), scale);
+    const float nonzero = wanted == 0 ? 1 : wanted;
+    if (first == 0) isa::store_global(parameters.scales.at(batch, row, 0), nonzero);
+    const CodeScale scale(nonzero);
     char* const target = parameters.target.at(batch, row, 0);
     store_run(target + first, start, scale, end - first);
 #pragma unroll 1
@@ -50,33 +53,59 @@ struct Quantize {
  private:
   // The chunks that a thread has in flight together, each a sweep after the last.
   struct Run {
-    Values chunks[held];
+    Chunk chunks[held];
   };
 
+  // It holds zeros past the row's end.
   static DEVICE Run load_run(const Parameters& parameters, Batch batch, int row, uint32 column) {
     const Matrix& source = parameters.source;
-    Source chunks[held];
+    const char* start = source.at(batch, row, column);
+    const int count = parameters.columns - column;
+    Run run{};
+    if constexpr (Config::whole_chunks) {
 #pragma unroll
-    for (int i = 0; i < held; ++i, column += sweep) {
-      chunks[i].request(source.at(batch, row, column), source.column_stride,
-                        parameters.columns - column, parameters.readable);
+      for (int i = 0; i < held; ++i) {
+        if (i * sweep < count)
+          run.chunks[i] = isa::load_global<Chunk>(start + i * row_threads * 16);
+      }
+    } else {
+      Source chunks[held];
+#pragma unroll
+      for (int i = 0; i < held; ++i) {
+        chunks[i].request(start + i * sweep * source.column_stride, source.column_stride,
+                          count - i * sweep, parameters.readable);
+      }
+#pragma unroll
+      for (int i = 0; i < held; ++i) run.chunks[i] = first_of(chunks[i].get(), count - i * sweep);
     }
-    Run run;
-#pragma unroll
-    for (int i = 0; i < held; ++i) run.chunks[i] = isa::bit_cast<Values>(chunks[i].get());
     return run;
   }
 
-  // As bits, which order as the magnitudes do and put NaN above them all.
-  static DEVICE uint32 magnitude(const Run& run, int count) {
+  static DEVICE Chunk first_of(Chunk chunk, int count) {
+    auto words = isa::bit_cast<Words>(chunk);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int left = count - i * per_word;
+      words.at[i] &= left <= 0 ? 0 : (left < per_word ? 0xffff : ~0u);
+    }
+    return isa::bit_cast<Chunk>(words);
+  }
+
+  static DEVICE float element(uint32 word, int index) {
+    return widen_to<float>(isa::bit_cast<T>(isa::Bits<sizeof(T)>(word >> 16 * index)));
+  }
+
+  // As bits, which order as the magnitudes do and put NaN above them all. Each element is compared
+  // at the top of a word, where what lies below it cannot change the outcome.
+  static DEVICE uint32 magnitude(const Run& run) {
     uint32 largest = 0;
 #pragma unroll
-    for (int i = 0; i < held * elements; ++i) {
-      const float value = widen_to<float>(run.chunks[i / elements].at[i % elements]);
-      if (i / elements * sweep + i % elements < count)
-        largest = most(largest, isa::bit_cast<uint32>(value) & 0x7fffffff);
+    for (int i = 0; i < held * 4; ++i) {
+      const uint32 word = isa::bit_cast<Words>(run.chunks[i / 4]).at[i % 4];
+      largest = most(largest, word << 1);
+      if constexpr (per_word == 2) largest = most(largest, word << 17);
     }
-    return largest;
+    return isa::bit_cast<uint32>(element(largest >> 1, per_word - 1));
   }
 
   static DEVICE uint32 largest_in_warp(uint32 own) {
@@ -95,26 +124,30 @@ struct Quantize {
         isa::load_shared<uint32>(by_warp + isa::lane_index() % (row_threads / 32)));
   }
 
-  static DEVICE void store_run(char* target, const Run& run, float scale, int count) {
+  static DEVICE void store_run(char* target, const Run& run, const CodeScale& scale, int count) {
 #pragma unroll
     for (int i = 0; i < held; ++i)
       store(target + i * sweep, run.chunks[i], scale, count - i * sweep);
   }
 
-  static DEVICE void store(char* target, const Values& values, float scale, int count) {
+  static DEVICE void store(char* target, const Chunk& chunk, const CodeScale& scale, int count) {
     if (count <= 0) return;
-    Packed<Packed<Out, 2>, elements / 2> codes;
+    const auto pair = [&](int first) {
+      const auto quotient = [&](int i) {
+        return scale.divide(element(isa::bit_cast<Words>(chunk).at[i / per_word], i % per_word));
+      };
+      return isa::bit_cast<uint16>(convert_pair<Out>(quotient(first), quotient(first + 1)));
+    };
+    Packed<uint32, per_word> codes;
 #pragma unroll
-    for (int i = 0; i < elements; i += 2) {
-      codes.at[i / 2] = convert_pair<Out>(widen_to<float>(values.at[i]) / scale,
-                                          widen_to<float>(values.at[i + 1]) / scale, 0.0f);
-    }
-    if (count >= elements && uint64(target) % elements == 0) {
-      return isa::store_global(target, codes);
-    }
+    for (int i = 0; i < per_word; ++i) codes.at[i] = pair(4 * i) | uint32(pair(4 * i + 2)) << 16;
+    if (Config::whole_chunks || (count >= elements && uint64(target) % elements == 0)) {
+      isa::store_global(target, codes);
+    } else {
 #pragma unroll
-    for (int i = 0; i < elements; ++i) {
-      if (i < count) isa::store_global(target + i, codes.at[i / 2].at[i % 2]);
+      for (int i = 0; i < elements; ++i) {
+        if (i < count) isa::store_global(target + i, uint8(codes.at[i / 4] >> i % 4 * 8));
+      }
     }
   }
 };

@@ -69,6 +69,15 @@ struct RoundToInteger {
   }
 };
 
+template <class Config>
+struct RoundToBytes {
+  static DEVICE void run(const ProbeParameters& parameters, char* output) {
+    apply_to_each<Packed<float, 2>>(parameters, output, [](Packed<float, 2> pair) {
+      return isa::round_to_bytes<typename Config::T>(pair.at[0], pair.at[1]);
+    });
+  }
+};
+
 // The tensor cores ignore the 13 bits that are masked off.
 template <class Config>
 struct RoundToTf32 {

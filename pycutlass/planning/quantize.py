@@ -5,6 +5,7 @@ from pycutlass.model.types import E4M3, E5M2, FLOAT32, INT8, DType
 from pycutlass.model.view import WIDEST_ACCESS, View, ceil_div
 from pycutlass.planning.passes import by_batch
 from pycutlass.planning.steps import PassStep, Program
+from pycutlass.planning.tiling import has_whole_chunks
 
 LARGEST_CODES: dict[DType, int] = {INT8: 127, E4M3: 448, E5M2: 57344}
 _HELD_CHUNKS = 4
@@ -25,7 +26,9 @@ def quantize_program(x: View, dtype: DType) -> Program:
     source, codes, scales = views
 
     wanted = ceil_div(x.shape[-1] * x.dtype.itemsize, WIDEST_ACCESS * _HELD_CHUNKS)
-    row_threads = next((count for count in _ROW_THREADS if count >= wanted), _ROW_THREADS[-1])
+    whole_chunks = has_whole_chunks(source)
+    most_threads = 1024 if whole_chunks else 512  # realigning takes twice the registers
+    row_threads = next((count for count in _ROW_THREADS if count >= wanted), most_threads)
     block_rows = 4 if row_threads == 32 else 1
     constants = (
         ("T", TypeName(x.dtype.name)),
@@ -34,6 +37,7 @@ def quantize_program(x: View, dtype: DType) -> Program:
         ("row_threads", row_threads),
         ("block_rows", block_rows),
         ("held_chunks", _HELD_CHUNKS),
+        ("whole_chunks", whole_chunks),
     )
     threads = row_threads * block_rows
     kernel = Kernel("quantize", "kernels/quantize.cuh", "Quantize", constants, threads, 128)

@@ -31,6 +31,8 @@ def scalar_probes() -> Iterator[Probe]:
         yield _narrow(name)
     yield _round_to_integer("float32", "int32")
     yield _round_to_integer("float64", "int64")
+    yield _round_to_bytes("int8")
+    yield _round_to_bytes("uint8")
     yield _round_to_tf32()
 
 
@@ -94,6 +96,14 @@ def _round_to_integer(real: str, integer: str) -> Probe:
     expected = np.array([*rounded, limits.max, limits.min, 0], integer)
     constants = {"T": TypeName(real)}
     return Probe(f"round_to_{integer}", "scalar.cuh", "RoundToInteger", values, expected, constants)
+
+
+def _round_to_bytes(name: str) -> Probe:
+    limits = np.iinfo(np.dtype(name))
+    values = np.append(np.arange(-1200, 1201) / 4, [1e30, -1e30, np.inf, -np.inf, np.nan])
+    expected = np.nan_to_num(np.rint(values).clip(limits.min, limits.max)).astype(name)
+    given, constants = values.astype(np.float32), {"T": TypeName(name)}
+    return Probe(f"round_to_{name}", "scalar.cuh", "RoundToBytes", given, expected, constants)
 
 
 def _round_to_tf32() -> Probe:

@@ -14,6 +14,7 @@ extern "C" {
 float erff(float) noexcept;
 float expf(float) noexcept;
 float tanhf(float) noexcept;
+float fabsf(float) noexcept;
 float fmaf(float, float, float) noexcept;
 double erf(double) noexcept;
 double exp(double) noexcept;

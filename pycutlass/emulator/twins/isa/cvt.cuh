@@ -21,6 +21,15 @@ DEVICE Packed<T, 2> narrow(float first, float second) {
 using machine::round_to_int32;
 using machine::round_to_int64;
 
+template <class T>
+DEVICE Packed<T, 2> round_to_bytes(float first, float second) {
+  const auto saturated = [](int32 value) {
+    constexpr int32 low = is_same<T, int8> ? -128 : 0, high = low + 255;
+    return T(value < low ? low : value > high ? high : value);
+  };
+  return {saturated(round_to_int32(first)), saturated(round_to_int32(second))};
+}
+
 DEVICE float fast_exp(float x) { return expf(x); }
 
 // The hardware multiplies by the reciprocal, and flushes a subnormal one to zero.
