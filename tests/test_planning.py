@@ -112,7 +112,7 @@ def test_tails_cover_k_and_are_done_before_their_tiles_need_them(random):
             assert tails.head + tails.per_tile * tails.length == stages
             assert 0 < ceil_div(tails.total, tails.helpers) * tails.length < tails.head
     assert share_tails(264, 132, 100) is None
-    assert share_tails(66, 132, 103).head == 53
+    assert share_tails(66, 132, 103).head == 55
 
 
 def test_a_balanced_kernel_is_offered_for_tuning_but_is_never_the_default():

@@ -13,19 +13,22 @@ namespace pycutlass {
 enum class StoreWidth { element, shifted, wide, tma, tma_columns };
 
 // A piece is `rows` lines of up to 128 bytes. Each warp has `staging_bytes` of its own, so no
-// block-wide barrier is needed, and TMA can drain one piece while the next is written.
+// block-wide barrier is needed, and TMA can drain one piece while the next is written. The last
+// piece along a warp's rows may be narrower than the others.
 template <class Out, int rows, int warp_columns, int staging_bytes, StoreWidth width, bool grouped>
 class PieceStore {
-  static constexpr int warp_bytes = warp_columns * sizeof(Out);
-  static constexpr int line_bytes = least(128, warp_bytes & -warp_bytes);
+  static constexpr int fewest_buffers = width == StoreWidth::shifted ? 2 : 1;
+  static constexpr int line_bytes = power_of_two_within(least<int>(
+      least<int>(128, warp_columns * sizeof(Out)), staging_bytes / fewest_buffers / rows));
   static constexpr int buffers = least(staging_bytes / (rows * line_bytes), 8);
   static constexpr bool by_columns = width == StoreWidth::tma_columns;
   static constexpr bool by_tma = width == StoreWidth::tma || by_columns;
-  static_assert(buffers >= (width == StoreWidth::shifted ? 2 : 1) && line_bytes >= 16);
+  static_assert(warp_columns * sizeof(Out) % 16 == 0 && line_bytes >= 16);
   static_assert(!(grouped && by_columns));
 
  public:
   static constexpr int columns = line_bytes / sizeof(Out);
+  static constexpr int pieces_across = ceil_div(warp_columns, columns);
 
   DEVICE PieceStore(const EpilogueParameters& parameters, const TensorMap* map, char* staging)
       : parameters_(parameters), map_(map), staging_(staging) {}
@@ -43,8 +46,7 @@ class PieceStore {
     if constexpr (by_columns) {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        const int offset = swizzled<rows * sizeof(Out)>(column + i, row * sizeof(Out));
-        isa::store_shared(address(buffer_, 0, 0) + offset, pair.at[i]);
+        isa::store_shared(address(buffer_, column + i, row * sizeof(Out)), pair.at[i]);
       }
     } else {
       isa::store_shared(address(buffer_, row, column * sizeof(Out)), pair);
@@ -53,18 +55,18 @@ class PieceStore {
 
   // Sends the piece to (row, column) of the result. It is number `piece` along the warp's rows.
   DEVICE void close(Batch batch, int row, int column, int piece, int row_end) const {
-    const Corner corner{parameters_.out.at(batch, row, column), least(rows, row_end - row),
-                        least(+columns, parameters_.n - column)};
-    if constexpr (by_tma && grouped) {
-      // TMA would write on into the next group. An empty commit keeps `open`'s count right.
-      if (corner.rows_left < rows) {
+    const bool is_narrow = warp_columns % columns && piece == pieces_across - 1;
+    const Corner corner{
+        parameters_.out.at(batch, row, column), least(rows, row_end - row),
+        least(is_narrow ? warp_columns % columns : +columns, parameters_.n - column)};
+    if constexpr (by_tma) {
+      // TMA would write on into the next tile or group. An empty commit keeps `open`'s count right.
+      if (is_narrow || (grouped && corner.rows_left < rows)) {
         isa::sync_warp();
         copy_chunks(corner);
         if (isa::lane_index() == 0) isa::tma_store_commit();
         return;
       }
-    }
-    if constexpr (by_tma) {
       isa::fence_async_proxy();
       isa::sync_warp();
       if (isa::lane_index() == 0) {
@@ -90,7 +92,9 @@ class PieceStore {
   }
 
  private:
-  static constexpr int lanes_across = line_bytes / 16, rows_per_pass = 32 / lanes_across;
+  // What lies along a line of the buffer: a row, or for a column-major result a column.
+  static constexpr int lines = by_columns ? columns : rows, pitch = rows * line_bytes / lines;
+  static constexpr int lanes_across = pitch / 16, lines_per_pass = 32 / lanes_across;
 
   // Where a piece goes, and how much of it is inside the result.
   struct Corner {
@@ -98,32 +102,35 @@ class PieceStore {
     int rows_left, columns_left;
   };
 
-  DEVICE char* address(uint32 buffer, int row, int byte) const {
-    return staging_ + buffer * rows * line_bytes + swizzled<line_bytes>(row, byte);
+  DEVICE char* address(uint32 buffer, int line, int byte) const {
+    return staging_ + buffer * lines * pitch + swizzled<pitch>(line, byte);
   }
 
   DEVICE void copy_chunks(const Corner& corner) const {
     const int top = isa::lane_index() / lanes_across, byte = isa::lane_index() % lanes_across * 16;
-    if (top >= corner.rows_left || byte >= corner.columns_left * int(sizeof(Out))) return;
-    char* target = corner.target + top * parameters_.out.row_stride + byte;
+    const int lines_left = by_columns ? corner.columns_left : corner.rows_left;
+    const int length = by_columns ? corner.rows_left : corner.columns_left;
+    const int64 stride = by_columns ? parameters_.out.column_stride : parameters_.out.row_stride;
+    if (top >= lines_left || byte >= length * int(sizeof(Out))) return;
+    char* target = corner.target + top * stride + byte;
 #pragma unroll
-    for (int pass = 0; pass < ceil_div(rows, rows_per_pass); ++pass) {
-      const int row = top + pass * rows_per_pass;
-      const auto chunk = isa::load_shared<Chunk>(address(buffer_, row, byte));
-      if (row < corner.rows_left) isa::store_global(target, chunk);
-      target += rows_per_pass * parameters_.out.row_stride;
+    for (int pass = 0; pass < ceil_div(lines, lines_per_pass); ++pass) {
+      const int line = top + pass * lines_per_pass;
+      const auto chunk = isa::load_shared<Chunk>(address(buffer_, line, byte));
+      if (line < lines_left) isa::store_global(target, chunk);
+      target += lines_per_pass * stride;
     }
   }
 
   // Stores that straddle cache lines are slow. So each row's run starts as many bytes early as
   // makes it aligned, in the piece before, and the last piece has a second run for what is left.
   DEVICE void copy_shifted(const Corner& corner, int piece) const {
-    const int runs = piece == warp_columns / columns - 1 ? 2 : 1;
+    const int runs = piece == pieces_across - 1 ? 2 : 1;
     const int begin = piece == 0 ? 0 : -line_bytes, end = corner.columns_left * int(sizeof(Out));
     const int top = isa::lane_index() / lanes_across;
     char* line = corner.target + top * parameters_.out.row_stride;
 #pragma unroll 1
-    for (int row = top; row < corner.rows_left; row += rows_per_pass) {
+    for (int row = top; row < corner.rows_left; row += lines_per_pass) {
 #pragma unroll
       for (int run = 0; run < runs; ++run) {
         const int byte = run * line_bytes + isa::lane_index() % lanes_across * 16 -
@@ -141,7 +148,7 @@ class PieceStore {
           }
         }
       }
-      line += rows_per_pass * parameters_.out.row_stride;
+      line += lines_per_pass * parameters_.out.row_stride;
     }
   }
 

@@ -17,7 +17,7 @@ class WarpEpilogue {
                            Config::staging_bytes, Config::store_width, Config::grouped>;
   static constexpr int band_slots = Atom::band_rows / Rows::lanes;
   static constexpr int piece_slots = Store::columns / Columns::lanes;
-  static constexpr int band_pieces = Columns::slots / piece_slots;
+  static constexpr int band_pieces = Store::pieces_across;
   static constexpr int pieces = Rows::slots / band_slots * band_pieces;
   static constexpr int piece_pairs = band_slots * piece_slots / 2;
   static constexpr int held =
@@ -90,9 +90,10 @@ class WarpEpilogue {
     for (int pair = 0; pair < piece_pairs; ++pair) {
       const int row_slot = index / band_pieces * band_slots + 2 * pair / piece_slots;
       const int column_slot = index % band_pieces * piece_slots + 2 * pair % piece_slots;
+      const int row = top(index) + row_of(pair), column = left(index) + column_of(pair);
+      const bool exists = column_slot < Columns::slots;
       piece[pair] = isa::bit_cast<isa::Bits<sizeof(Pair)>>(
-          results(arithmetic, row_slot, column_slot, top(index) + row_of(pair),
-                  left(index) + column_of(pair)));
+          exists ? results(arithmetic, row_slot, column_slot, row, column) : Pair{});
     }
   }
 

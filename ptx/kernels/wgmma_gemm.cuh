@@ -22,6 +22,8 @@ struct WgmmaGemm {
   static constexpr int blocks_per_sm = Config::blocks_per_sm;
   static constexpr int cluster_blocks = Config::cluster_m * Config::cluster_n;
   static constexpr int vector_threads = 96;
+  static constexpr int loading_registers = Config::warpgroups == 2 ? 40 : 32;
+  static constexpr int multiplying_registers = Config::warpgroups == 2 ? 232 : 160;
 
   // A tile of fewer than 64 rows still multiplies 64. The extra ones read on into the ring and
   // are thrown away, which costs less than loading them.
@@ -65,7 +67,7 @@ struct WgmmaGemm {
     isa::wait_for_previous_kernel();
 
     if (warp < 4) {
-      if constexpr (Config::warpgroups == 2) isa::shrink_registers<40>();
+      if constexpr (Config::warpgroups > 1) isa::shrink_registers<loading_registers>();
       if (warp == 0) {
         if (isa::elect_one()) feed_ring(parameters, memory);
       } else {
@@ -73,7 +75,7 @@ struct WgmmaGemm {
         if constexpr (Config::grouped) clear_unused_rows(parameters);
       }
     } else {
-      if constexpr (Config::warpgroups == 2) isa::grow_registers<232>();
+      if constexpr (Config::warpgroups > 1) isa::grow_registers<multiplying_registers>();
       multiply_and_store(parameters, memory, warp - 4);
     }
   }

@@ -147,12 +147,11 @@ class CostModel:
         return FIT.memory * size / self._device.memory_bytes_per_microsecond
 
     def _wgmma_store(self, tiling: WgmmaTiling, result_size: int) -> float:
-        """Cycles for one tile's epilogue. Odd widths go out in many narrow pieces."""
+        """Cycles for one tile's epilogue."""
         columns = tiling.result_columns(self._problem)
         row_bytes = columns * result_size
-        pieces = (
-            max(tiling.m // 128, 1) * columns // tiling.piece_columns(self._problem, result_size)
-        )
+        across = ceil_div(columns, tiling.piece_columns(self._problem, result_size))
+        pieces = max(tiling.m // 128, 1) * across
         arithmetic = FIT.arithmetic * bool(self._problem.terms) * max(tiling.m, 128) * tiling.n
         per_byte = FIT.column_store if self._is_column_major else FIT.store
         return per_byte * tiling.m * row_bytes + FIT.piece * pieces + arithmetic

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from pycutlass.model.view import ceil_div
 
 # Writing a tile's sums, and reading them back, in the time that the ring takes for one stage.
-_SEND_STAGES = 3
+_SEND_STAGES = 6
 RECEIVE_STAGES = 3
 _MOST_PER_TILE = 3
 

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from math import prod
+from typing import NamedTuple
 
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.kernel import Kernel
 from pycutlass.model.problem import Problem
-from pycutlass.model.types import FLOAT32, FLOAT64
+from pycutlass.model.types import FLOAT32, FLOAT64, is_integer
 from pycutlass.model.view import View, ceil_div
 from pycutlass.planning.tails import Tails, share_tails
 from pycutlass.planning.tiling import Reading, Tiling, has_whole_chunks, most_vector_bytes
@@ -17,11 +18,27 @@ from pycutlass.planning.tma import (
     window_line_bytes,
 )
 
-# Each schedule's multiplying warpgroups, and the teams that they form.
-SCHEDULES = {"solo": (1, 1), "cooperative": (2, 1), "pingpong": (2, 2)}
-COOPERATING_WARPS = 8
+# The multiplying warpgroups, for each schedule and each height that it has.
+_WARPGROUPS = {
+    "solo": {16: 1, 32: 1, 64: 1},
+    "cooperative": {128: 2, 192: 3, 256: 2},
+    "pingpong": {64: 2, 128: 2},
+}
+COOPERATING_WARPS = 8  # of a balanced kernel
 SHORT_K_BYTES = 8192
-_STAGING_BYTES = 4096
+
+
+class _Room(NamedTuple):
+    """A multiplying warp's share of the SM. The first three count each thread's registers."""
+
+    sums: int
+    sums_beside_arithmetic: int
+    sums_and_held_results: int
+    staging_bytes: int
+
+
+# By the number of warpgroups. Three with the full staging would cost the ring a stage.
+_ROOM = {1: _Room(192, 160, 0, 4096), 2: _Room(192, 160, 176, 4096), 3: _Room(128, 128, 128, 2048)}
 
 
 @dataclass(frozen=True)
@@ -42,19 +59,31 @@ class WgmmaTiling(Tiling):
         return self.cluster_m, self.cluster_n
 
     @property
+    def warpgroups(self) -> int:
+        return _WARPGROUPS[self.schedule][self.m]
+
+    @property
+    def _teams(self) -> int:
+        return 2 if self.schedule == "pingpong" else 1
+
+    @property
     def _slabs(self) -> int:
         """Runs of 64 rows that each warpgroup multiplies."""
-        warpgroups, teams = SCHEDULES[self.schedule]
-        return ceil_div(self.m, 64 * warpgroups // teams)
+        return ceil_div(self.m, 64 * self.warpgroups // self._teams)
+
+    @property
+    def _room(self) -> _Room:
+        return _ROOM[self.warpgroups]
 
     def is_well_formed(self) -> bool:
-        heights = {"solo": (16, 32, 64), "cooperative": (128, 256), "pingpong": (64, 128)}
         return (
-            self.m in heights.get(self.schedule, ())
-            and self.n in range(16, 257, 16)
+            self.m in _WARPGROUPS.get(self.schedule, ())
+            and self.n in range(16, 257, 8)
             and self.k_bytes in (128, 256, 512)
             and self.cluster in ((1, 1), (2, 1), (1, 2))
             and (self.schedule == "cooperative" or not self.balanced)
+            # ptxas holds each instruction to the registers that a thread starts with.
+            and (self.warpgroups < 3 or (self.n <= 192 and not self.balanced))
         )
 
     def objection(self, problem: Problem, device: DeviceInfo) -> str | None:
@@ -65,9 +94,11 @@ class WgmmaTiling(Tiling):
             return "wgmma has no float64"
         if dtype == FLOAT32 and not problem.allow_tf32:
             return "tensor cores round float32, so it needs allow_tf32=True"
-        if self.sum_registers(problem) > 192:
+        if self.n % 16 and (is_integer(dtype) or problem.out.dtype.itemsize == 1):
+            return "its width must be a multiple of 16, for integer operands or one-byte results"
+        if self.sum_registers(problem) > self._room.sums:
             return f"its tile needs too many registers for {dtype.name} sums"
-        fixed_bytes = 8 * _STAGING_BYTES + 2 * most_vector_bytes(self.m, self.n)
+        fixed_bytes = 8 * _ROOM[2].staging_bytes + 2 * most_vector_bytes(self.m, self.n)
         if 2 * (self.m + self.n) * self.k_bytes + fixed_bytes > device.shared_bytes:
             return f"{device.name} has too little shared memory for it"
         return None if problem.is_plain else self._objection_to_form(problem)
@@ -101,7 +132,7 @@ class WgmmaTiling(Tiling):
             or not self.stores_by_tma(problem)
         ):
             return 0
-        return max(min(176 - self.sum_registers(problem), 32), 0)
+        return max(min(self._room.sums_and_held_results - self.sum_registers(problem), 32), 0)
 
     def reading(self, operand: View, side: int) -> Reading | None:
         if tma_can_address(operand):
@@ -122,8 +153,7 @@ class WgmmaTiling(Tiling):
 
     def piece_columns(self, problem: Problem, result_size: int) -> int:
         """The width of what a warp stores at once: a power of two, of up to 128 bytes."""
-        columns = self.result_columns(problem)
-        return min(columns & -columns, 128 // result_size)
+        return min(2 ** (self.result_columns(problem).bit_length() - 1), 128 // result_size)
 
     def stores_by_tma(self, problem: Problem) -> bool:
         return self.store_width(problem).startswith("tma")
@@ -144,7 +174,8 @@ class WgmmaTiling(Tiling):
             and not problem.activation
             and self.store_width(problem) == "tma"
         )
-        return not self.promotes(problem) and self.sum_registers(problem) > 160 and not is_plain
+        is_full = self.sum_registers(problem) > self._room.sums_beside_arithmetic
+        return is_full and not is_plain and not self.promotes(problem)
 
     def tails(self, problem: Problem, device: DeviceInfo) -> Tails | None:
         if not self.balanced:
@@ -157,21 +188,20 @@ class WgmmaTiling(Tiling):
         return share_tails(items, device.sm_count // prod(self.cluster), stages)
 
     def kernel(self, problem: Problem, device: DeviceInfo) -> Kernel:
-        warpgroups, teams = SCHEDULES[self.schedule]
         window = problem.window
         # Each block costs 1 KiB more than it asks for.
         shared_bytes = (device.shared_bytes + 1024) // self.blocks_per_sm(problem) - 1024
         constants = {
             **self.common_constants(problem),
             "a_line_bytes": window_line_bytes(window) if window else BLOCK_K_BYTES,
-            "warpgroups": warpgroups,
-            "teams": teams,
+            "warpgroups": self.warpgroups,
+            "teams": self._teams,
             "cluster_m": self.cluster_m,
             "cluster_n": self.cluster_n,
             "balanced": self.balanced,
             "promote": self.promotes(problem),
             "spare_registers": self.spare_registers(problem),
-            "staging_bytes": _STAGING_BYTES,
+            "staging_bytes": self._room.staging_bytes,
             "shared_bytes": shared_bytes,
         }
         return Kernel(
@@ -179,7 +209,7 @@ class WgmmaTiling(Tiling):
             "kernels/wgmma_gemm.cuh",
             "WgmmaGemm",
             tuple(constants.items()),
-            128 * (1 + warpgroups),
+            128 * (1 + self.warpgroups),
             shared_bytes,
             self.cluster_m * self.cluster_n,
             waits_for_earlier_blocks=self.balanced,

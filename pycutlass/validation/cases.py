@@ -155,6 +155,16 @@ def _splits_and_swaps() -> Iterator[Case]:
     yield Case("wgmma_128x128x128_pingpong", "float8_e4m3fn", "float8_e4m3fn", "bfloat16")
 
 
+def _narrow_last_pieces() -> Iterator[Case]:
+    """Widths that are no whole number of stored pieces, through every way of storing."""
+    halves = ("bfloat16", "bfloat16", "bfloat16")
+    yield Case("wgmma_128x216x128_cooperative_cluster2x1", *halves, epilogue="linear")
+    yield Case("wgmma_256x88x128_cooperative_cluster2x1_swapped", *halves)
+    yield Case("wgmma_192x168x128_cooperative_cluster1x2", *halves, odd_columns=True)
+    yield Case("wgmma_192x176x128_cooperative_cluster2x1_swapped", out="int8", epilogue="linear")
+    yield Case("wgmma_64x40x256_solo_cluster2x1", *halves, out_layout="stepped")
+
+
 def _balanced() -> Iterator[Case]:
     yield Case("wgmma_128x128x128_cooperative_balanced", odd_columns=True)
     yield Case(
@@ -194,6 +204,7 @@ def all_cases() -> tuple[Case, ...]:
         _layouts(),
         _epilogues(),
         _splits_and_swaps(),
+        _narrow_last_pieces(),
         _balanced(),
         _listed_tilings(),
     )

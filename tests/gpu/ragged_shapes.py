@@ -49,6 +49,8 @@ def cases():
     yield Case("wgmma_128x128x128_cooperative_cluster2x1")
     yield Case("wgmma_128x128x128_cooperative_balanced", out="bfloat16", epilogue="linear")
     yield Case("wgmma_128x144x128_cooperative_cluster1x2_swapped", odd_columns=True)
+    for name in ("192x168x128_cooperative_cluster2x1", "256x88x128_cooperative_swapped"):
+        yield Case(f"wgmma_{name}", "bfloat16", "bfloat16", "bfloat16")
 
 
 def run_layers(driver, allocate):
@@ -69,7 +71,7 @@ def run_layers(driver, allocate):
         for ends in ([5, 5, 130], [-7, 2**31 - 1, 3]):
             layers.grouped_gemm(a, b, np.array(ends, np.int32), "int32", kernel=kernel)
         layers.gated_gemm(a, b[0], b[1], "float32", scale_x=1e-4, kernel=kernel)
-    for columns in (77, 20_001):
+    for columns in (77, 20_001, 40_008):
         x = values(random, (5, columns), "bfloat16")
         codes, _ = quantize(layers.upload(x))
         assert (codes.to_numpy() == np.rint(x.astype(np.float32) / np.float32(2 / 127))).all()

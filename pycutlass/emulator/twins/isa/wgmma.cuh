@@ -19,7 +19,7 @@ DEVICE void pin_registers(uint32 (&)[count]) {}
 
 template <class A, class B, int n, bool a_transposed, bool b_transposed>
 DEVICE void wgmma(uint32 (&d)[n / 2], uint64 a, uint64 b, bool accumulate) {
-  static_assert(n % 16 == 0 && n <= 256);
+  static_assert(n % (is_integer<A> ? 16 : 8) == 0 && n <= 256);
   static_assert(machine::tensor_cores_multiply<A, B>);
   static_assert(sizeof(A) == 2 || !(a_transposed || b_transposed));
   machine::wgmma(d, n, {a, machine::element_of<A>, a_transposed},
