@@ -29,21 +29,11 @@ class Plan(partial[Any]):
 def plan(a: Any, b: Any, c: Any = None, *, stream: Any = None, **arguments: Any) -> Plan:
     """Check, choose and compile for gemm's arguments, and return a callable. Nothing is run."""
     general = _GeneralPath(a, b, c, stream, arguments)
-    replays = general.replays
+    run: Callable[..., Any] = general.run
+    if general.example.is_on_torch_alone:
+        from pycutlass.ops.torch_replay import with_replays
 
-    def run(
-        a: Any, b: Any, c: Any = None, *, out: Any = None, stream: Any = None, **changes: Any
-    ) -> Any:
-        if (
-            c is None
-            and stream is None
-            and not changes
-            and (replay := replays[out is None])
-            and (result := replay(a, b, out)) is not None
-        ):
-            return result
-        return general.run(a, b, c, out, stream, changes)
-
+        run = with_replays(run, general.replays)
     planned = Plan(run)
     planned.kernel, planned.device = general.example.choice.name, general.example.driver.info.label
     return planned
@@ -60,9 +50,19 @@ class _GeneralPath:
         self._arguments = arguments | {"out": None}
         self._values, self._options = split_arguments(None, None, c, self._arguments)
         self._checked_call = self.example
-        self.replays: list[Callable[..., Any] | None] = [None, None]  # with `out`, and without
+        self.replays: list[Any] = [None, None]  # with `out`, and without
 
-    def run(self, a: Any, b: Any, c: Any, out: Any, stream: Any, changes: dict[str, Any]) -> Any:
+    def run(
+        self,
+        /,
+        a: Any,
+        b: Any,
+        c: Any = None,
+        *,
+        out: Any = None,
+        stream: Any = None,
+        **changes: Any,
+    ) -> Any:
         is_usual = c is None and not changes
         if is_usual:
             values, options = {**self._values, "a": a, "b": b}, self._options
@@ -78,10 +78,15 @@ class _GeneralPath:
             self._checked_call = self._checked(call)
         stream = self._stream if stream is None else stream
         result = call.run(values, words, stream)
-        if is_usual and stream is None and call.is_on_torch_alone:
-            from pycutlass.ops.torch_replay import torch_replay
+        if (
+            is_usual
+            and stream is None
+            and call.is_on_torch_alone
+            and self.example.is_on_torch_alone
+        ):
+            from pycutlass.ops.torch_replay import Replay
 
-            self.replays[out is None] = torch_replay(call, values)
+            self.replays[out is None] = Replay(call, values)
         return result
 
     def _checked(self, call: Call) -> Call:

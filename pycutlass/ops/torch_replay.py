@@ -1,6 +1,6 @@
 """A plan's shortest path: PyTorch tensors like the last call's, on PyTorch's own stream.
 
-It is a closure, because reading attributes would cost a twentieth of the whole call.
+All of it is one frame of one closure, because each further call costs a twentieth of the whole.
 """
 
 from collections.abc import Callable, Mapping
@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from pycutlass.model.types import UINT8
+from pycutlass.model.types import UINT8, DType
 from pycutlass.ops.call import Call
 from pycutlass.ops.operands import describe
 from pycutlass.runtime.arrays.packed import PackedWeight
@@ -20,97 +20,108 @@ from pycutlass.runtime.cuda.launch import CudaLaunch, Queue
 
 _MOST_ADDRESS_SETS = 256
 _address_of = torch.Tensor.data_ptr
+_current_stream = torch._C._cuda_getCurrentRawStream
 
 _Key = tuple[int, ...]  # the stream, and the addresses of the result, the operands and scratch
 
 
-def torch_replay(call: Call, values: Mapping[str, Any]) -> Callable[[Any, Any, Any], Any]:
-    """Checks types, shapes and strides in one C++ call, and looks up ready launches by address.
+def with_replays(general: Callable[..., Any], replays: list[Any]) -> Callable[..., Any]:
+    """`general`, but calls that fit a `Replay` skip it. The first is for calls that give `out`."""
 
-    It takes a, b and `out`, which is None if it was in `values`. It returns the result, or None if
-    the call needs the general path.
-    """
-    assert isinstance(call.driver, CudaDriver)
-    ready = _ReadyLaunches(call, call.driver, values)
-    find_queues = ready.queues.get
-    examples = tuple(v for v in ready.others.values() if isinstance(v, torch.Tensor))
-    packed = values["b"].description if isinstance(values["b"], PackedWeight) else None
-    matches = torch._C._dynamo.guards.TensorGuards(
-        values["a"],
-        values["b"].storage if packed else values["b"],
-        *examples,
-        *([values["out"]] if "out" in values else []),
-        dynamic_dims_sizes=None,
-        dynamic_dims_strides=None,
-    ).check
-    current_stream = partial(torch._C._cuda_getCurrentRawStream, call.driver.ordinal)
-    new_result, new_scratch = (
-        partial(empty_on_gpu, shape, *allocation_arguments(shape, dtype))
-        for shape, dtype in (
-            (call.result.shape, call.result.dtype),
-            ((call.program.scratch_bytes,), UINT8),
-        )
-    )
-    needs_scratch = call.program.scratch_bytes > 0
+    def run(
+        a: Any, b: Any, c: Any = None, *, out: Any = None, stream: Any = None, **changes: Any
+    ) -> Any:
+        if c is None and stream is None and not changes and (replay := replays[out is None]):
+            weight, others = b, replay.tensors
+            if replay.packed:
+                if type(b) is not PackedWeight or b.description != replay.packed:
+                    return general(a, b, out=out)
+                weight = b.storage
+            matches = replay.matches
+            if others:
+                fits = matches(a, weight, *others, *(() if out is None else (out,)))
+            else:
+                fits = matches(a, weight) if out is None else matches(a, weight, out)
+            if fits:
+                try:
+                    result = replay.new_result() if out is None else out
+                    scratch = replay.new_scratch and replay.new_scratch()
+                except torch.OutOfMemoryError:
+                    return general(a, b, out=out)
+                key: _Key = (
+                    _current_stream(replay.ordinal),
+                    _address_of(result),
+                    _address_of(a),
+                    _address_of(weight),
+                )
+                if others:
+                    key += tuple(map(_address_of, others))
+                if scratch is not None:
+                    key += (_address_of(scratch),)
+                queue = replay.queues.get(key) or replay.add(key, a, b, out)
+                # Under another context a launch is refused; the general path makes ours current.
+                if queue and queue()[0] is SUCCESS:
+                    return result
+        return general(a, b, c, out=out, stream=stream, **changes)
 
-    def replay(a: Any, b: Any, out: Any) -> Any:
-        weight = b
-        if packed:
-            if type(b) is not PackedWeight or b.description != packed:
-                return None
-            weight = b.storage
-        if examples:
-            if not matches(a, weight, *examples, *(() if out is None else (out,))):
-                return None
-        elif not (matches(a, weight) if out is None else matches(a, weight, out)):
-            return None
-        try:
-            result = new_result() if out is None else out
-            key: _Key = (current_stream(), _address_of(result), _address_of(a), _address_of(weight))
-            if examples:
-                key += tuple(map(_address_of, examples))
-            if needs_scratch:
-                scratch = new_scratch()
-                key += (_address_of(scratch),)
-        except torch.OutOfMemoryError:
-            return None
-        queues = find_queues(key) or ready.add(key, a, b, out)
-        # Under another context the first launch is refused; the general path makes ours current.
-        if not queues or queues[0]()[0] is not SUCCESS:
-            return None
-        if len(queues) > 1:
-            for queue in queues[1:]:
-                checked(queue())
-        return result
-
-    return replay
+    return run
 
 
-class _ReadyLaunches:
-    def __init__(self, call: Call, driver: CudaDriver, values: Mapping[str, Any]) -> None:
-        self._call, self._driver = call, driver
+class Replay:
+    """Checks types, shapes and strides in one C++ call, and keeps ready launches by address."""
+
+    def __init__(self, call: Call, values: Mapping[str, Any]) -> None:
+        assert isinstance(call.driver, CudaDriver)
+        self._call, self._driver, self.ordinal = call, call.driver, call.driver.ordinal
         self._descriptions = describe(values)[0]
-        self.others = {
+        self._others = {
             name: None if name in ("a", "b", "out") else value for name, value in values.items()
         }
-        self.queues: dict[_Key, tuple[Queue, ...]] = {}
+        self.tensors = tuple(v for v in self._others.values() if isinstance(v, torch.Tensor))
+        self.packed = values["b"].description if isinstance(values["b"], PackedWeight) else None
+        self.matches = torch._C._dynamo.guards.TensorGuards(
+            values["a"],
+            values["b"].storage if self.packed else values["b"],
+            *self.tensors,
+            *([values["out"]] if "out" in values else []),
+            dynamic_dims_sizes=None,
+            dynamic_dims_strides=None,
+        ).check
+        self.new_result = _allocator(call.result.shape, call.result.dtype)
+        scratch_bytes = call.program.scratch_bytes
+        self.new_scratch = _allocator((scratch_bytes,), UINT8) if scratch_bytes else None
+        self.queues: dict[_Key, Queue] = {}
 
-    def add(self, key: _Key, a: Any, b: Any, out: Any) -> tuple[Queue, ...]:
+    def add(self, key: _Key, a: Any, b: Any, out: Any) -> Queue | None:
         stream, result, scratch = key[0], key[1], key[-1]
         if int(cu.cuCtxGetCurrent()[1] or 0) != self._driver.context_address:
-            return ()
+            return None
         descriptions, words = describe(
-            {**self.others, "a": a, "b": b} | ({} if out is None else {"out": out})
+            {**self._others, "a": a, "b": b} | ({} if out is None else {"out": out})
         )
         if descriptions != self._descriptions:  # aligned differently
-            return ()
+            return None
         bound = self._call.bind_as_planned((*words, result) if out is None else words, scratch)
-        if len(self.queues) >= _MOST_ADDRESS_SETS:
-            self.queues.clear()
-        queues = tuple(
+        queues = [
             launch.fixed(block, stream)
             for launch, _, block in bound
             if isinstance(launch, CudaLaunch)
-        )
-        self.queues[key] = queues
-        return queues
+        ]
+        if not queues:
+            return None
+        if len(self.queues) >= _MOST_ADDRESS_SETS:
+            self.queues.clear()
+        queue = self.queues[key] = queues[0] if len(queues) == 1 else partial(_queue_all, *queues)
+        return queue
+
+
+def _allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], Any]:
+    return partial(empty_on_gpu, shape, *allocation_arguments(shape, dtype))
+
+
+def _queue_all(first: Queue, *rest: Queue) -> tuple[Any]:
+    status = first()
+    if status[0] is SUCCESS:
+        for queue in rest:
+            checked(queue())
+    return status
