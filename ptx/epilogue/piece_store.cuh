@@ -4,6 +4,7 @@
 #include "core/numeric.cuh"
 #include "core/shared_tile.cuh"
 #include "core/tile.cuh"
+#include "isa/stmatrix.cuh"
 #include "isa/tma.cuh"
 
 namespace pycutlass {
@@ -51,6 +52,17 @@ class PieceStore {
     } else {
       isa::store_shared(address(buffer_, row, column * sizeof(Out)), pair);
     }
+  }
+
+  // Only the wgmma family stores by TMA, so it has this instruction and that layout of sums.
+  static constexpr bool takes_squares = by_tma && sizeof(Out) == 2;
+
+  // 16 rows by 16 columns: the upper and the lower half of eight columns, then of the next eight.
+  DEVICE void write_square(int column, Packed<uint32, 4> quarters) const {
+    const int lane = isa::lane_index(), top = lane & 8, left = column + lane / 16 * 8;
+    isa::stmatrix<by_columns>(by_columns ? address(buffer_, left + lane % 8, 2 * top)
+                                         : address(buffer_, top + lane % 8, 2 * left),
+                              quarters);
   }
 
   // Sends the piece to (row, column) of the result. It is number `piece` along the warp's rows.

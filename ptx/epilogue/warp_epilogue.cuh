@@ -114,9 +114,17 @@ class WarpEpilogue {
 
   DEVICE void send(const Piece& piece, int index) {
     store_.open();
+    if constexpr (Store::takes_squares) {
+      const uint32* lower = piece + piece_pairs / 2;
 #pragma unroll
-    for (int pair = 0; pair < piece_pairs; ++pair) {
-      store_.write(row_of(pair), column_of(pair), isa::bit_cast<Pair>(piece[pair]));
+      for (int i = 0; i < piece_pairs / 2; i += 2) {
+        store_.write_square(8 * i, {piece[i], lower[i], piece[i + 1], lower[i + 1]});
+      }
+    } else {
+#pragma unroll
+      for (int pair = 0; pair < piece_pairs; ++pair) {
+        store_.write(row_of(pair), column_of(pair), isa::bit_cast<Pair>(piece[pair]));
+      }
     }
     store_.close(tile_.out_batch, tile_.row + top(index), tile_.column + left(index),
                  index % band_pieces, row_end());

@@ -2,6 +2,7 @@
 #pragma once
 #include "isa/ldmatrix.cuh"
 #include "isa/mma.cuh"
+#include "isa/stmatrix.cuh"
 #include "probes/probe.cuh"
 
 namespace pycutlass {
@@ -15,6 +16,18 @@ struct Ldmatrix {
     isa::sync_block();
     const char* row = isa::shared_memory() + thread * Config::row_step % probe_threads * 16;
     write_item(output, thread, isa::ldmatrix<Config::transposed>(row));
+  }
+};
+
+// The reverse: the input is each thread's four words, and the output the rows.
+template <class Config>
+struct Stmatrix {
+  static DEVICE void run(const ProbeParameters& parameters, char* output) {
+    const int thread = isa::thread_index();
+    char* row = isa::shared_memory() + thread * Config::row_step % probe_threads * 16;
+    isa::stmatrix<Config::transposed>(row, read_item<Packed<uint32, 4>>(parameters.input, thread));
+    isa::sync_block();
+    write_item(output, thread, isa::load_shared<uint4>(isa::shared_memory() + thread * 16));
   }
 };
 

@@ -1,4 +1,4 @@
-"""Probes of ldmatrix, mma.sync and wgmma. Floats are small whole numbers, so sums are exact."""
+"""Probes of tensor-core instructions. Floats are small whole numbers, so sums are exact."""
 
 import itertools
 from collections.abc import Iterator
@@ -37,8 +37,8 @@ _ELEMENTS: dict[str, tuple[np.dtype[Any], str, range]] = {
 
 
 def tensor_core_probes() -> Iterator[Probe]:
-    yield _ldmatrix(transposed=False)
-    yield _ldmatrix(transposed=True)
+    yield from _matrix_moves(transposed=False)
+    yield from _matrix_moves(transposed=True)
     for a, b in _INTEGER_PAIRS + _FLOAT8_PAIRS:
         yield _mma_sync(a, b)
     for name in ("float16", "bfloat16", "tfloat32", "float64"):
@@ -54,7 +54,7 @@ def tensor_core_probes() -> Iterator[Probe]:
     yield _wgmma("bfloat16", "bfloat16", 192, b_transposed=True)
 
 
-def _ldmatrix(transposed: bool) -> Probe:
+def _matrix_moves(transposed: bool) -> Iterator[Probe]:
     row_step = 37
     rows = random_bytes(PROBE_THREADS, 16).view(np.uint16)
     named = rows[np.arange(PROBE_THREADS) * row_step % PROBE_THREADS]
@@ -62,16 +62,20 @@ def _ldmatrix(transposed: bool) -> Probe:
     if transposed:
         matrices = matrices.swapaxes(2, 3)
     by_lane = matrices.reshape(_WARPS, 4, 32, 2).swapaxes(1, 2)
-    return Probe(
-        "ldmatrix_transposed" if transposed else "ldmatrix",
-        "mma.cuh",
-        "Ldmatrix",
-        rows,
-        by_lane,
-        {"transposed": transposed, "row_step": row_step},
-        since(75),
-        shared_bytes=rows.nbytes,
-    )
+    for name, given, expected, capabilities in (
+        ("Ldmatrix", rows, by_lane, since(75)),
+        ("Stmatrix", by_lane, rows, since(90)),
+    ):
+        yield Probe(
+            name.lower() + "_transposed" * transposed,
+            "mma.cuh",
+            name,
+            given,
+            expected,
+            {"transposed": transposed, "row_step": row_step},
+            capabilities,
+            shared_bytes=rows.nbytes,
+        )
 
 
 def _operand(name: str, seed: int, *shape: int) -> tuple[NDArray[np.int64], NDArray[Any]]:

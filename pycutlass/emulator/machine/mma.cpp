@@ -1,4 +1,4 @@
-// A warp's tensor-core instructions: ldmatrix and mma.sync.
+// A warp's tensor-core instructions: ldmatrix, stmatrix and mma.sync.
 #include "state.h"
 #include "tensor_core.h"
 
@@ -8,6 +8,11 @@ namespace {
 struct MatrixLoad {
   uint32* words;
   const uint16* row;
+};
+
+struct MatrixStore {
+  const uint32* words;
+  uint16* row;
 };
 
 template <class Register, class Accumulator>
@@ -35,6 +40,18 @@ void load_matrices(Thread* lanes) {
       const uint32 low = transposed ? row[unit][line] : row[line][unit];
       const uint32 high = transposed ? row[unit + 1][line] : row[line][unit + 1];
       operands_of<MatrixLoad>(lanes[lane]).words[matrix] = low | high << 16;
+    }
+  }
+}
+
+template <bool transposed>
+void store_matrices(Thread* lanes) {
+  for (int lane = 0; lane < warp_threads; ++lane) {
+    for (int i = 0; i < 8; ++i) {
+      const int matrix = i / 2, line = lane / 4, unit = lane % 4 * 2 + i % 2;
+      uint16* row = operands_of<MatrixStore>(lanes[8 * matrix + (transposed ? unit : line)]).row;
+      row[transposed ? line : unit] =
+          operands_of<MatrixStore>(lanes[lane]).words[matrix] >> i % 2 * 16;
     }
   }
 }
@@ -86,6 +103,17 @@ void ldmatrix(uint32* words, const void* row, bool transposed) {
     meet(self->warp->meeting, "ldmatrix<true>", load_matrices<true>);
   } else {
     meet(self->warp->meeting, "ldmatrix<false>", load_matrices<false>);
+  }
+}
+
+void stmatrix(void* row, const uint32* words, bool transposed) {
+  require_shared(row, 16, 16, "stmatrix");
+  MatrixStore mine{words, static_cast<uint16*>(row)};
+  self->operands = &mine;
+  if (transposed) {
+    meet(self->warp->meeting, "stmatrix<true>", store_matrices<true>);
+  } else {
+    meet(self->warp->meeting, "stmatrix<false>", store_matrices<false>);
   }
 }
 

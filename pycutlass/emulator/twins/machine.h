@@ -68,6 +68,7 @@ inline constexpr bool tensor_cores_multiply =
     (is_same<A, B> || (is_integer<A> && is_integer<B>) || (is_float8<A> && is_float8<B>));
 
 void ldmatrix(uint32* words, const void* row, bool transposed);
+void stmatrix(void* row, const uint32* words, bool transposed);
 void mma_sync(void* d, const uint32* a, const uint32* b, Element a_type, Element b_type);
 void mma_sync(double* d, const double* a, const double* b);
 
