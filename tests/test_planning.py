@@ -1,19 +1,20 @@
 """What the planner promises, whichever tiling it picks."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from cards import CARDS, planned_for
+from support import assert_equal, operands, product
 
-from pycutlass.model.arguments import Options
-from pycutlass.model.formulate import formulate
-from pycutlass.model.types import BFLOAT16, INPUT_TYPES, parse_type, sum_type
+from pycutlass import gemm
+from pycutlass.model.types import INPUT_TYPES, parse_type, sum_type
 from pycutlass.model.view import View, ceil_div, round_up
 from pycutlass.planning.catalog import TILINGS, parse_choice
-from pycutlass.planning.choose import rank
 from pycutlass.planning.tails import share_tails
 from pycutlass.planning.tiling import Choice
+from pycutlass.runtime.launcher import Launcher
 
 FAMILIES_BY_TYPE = {
     #          sm_75   sm_80   sm_89  sm_90a   sm_120
@@ -115,9 +116,29 @@ def test_tails_cover_k_and_are_done_before_their_tiles_need_them(random):
     assert share_tails(66, 132, 103).head == 55
 
 
-def test_a_balanced_kernel_is_offered_for_tuning_but_is_never_the_default():
-    shapes = {"a": (777, 18944), "b": (3584, 18944)}
-    a, b = (View.dense(name, BFLOAT16, shape) for name, shape in shapes.items())
-    problem = formulate({"a": a, "b": b.transposed()}, Options())[0].simplified()
-    first, second, *_ = rank(problem, CARDS["sm_90a"])
-    assert "_balanced" not in first.name and "_balanced" in second.name
+def test_only_a_last_wave_that_is_far_from_full_is_balanced():
+    assert "_balanced" in planned_for("sm_90a", "bfloat16", 966, 1024, 11_136)[0].name
+    assert "_balanced" not in planned_for("sm_90a", "bfloat16", 8192, 8192, 8192)[0].name
+
+
+def grid_of(kernel, m, n):
+    (step,) = planned_for("sm_90a", "int8", m, n, 4096, kernel=kernel)[1].steps
+    card = SimpleNamespace(info=CARDS["sm_90a"], prepare=lambda source, blocks: None)
+    return Launcher(step, card).blocks
+
+
+def test_a_grid_is_the_smallest_that_takes_no_more_waves():
+    assert grid_of("wgmma_128x256x128_cooperative", 4096, 4096) == 128
+    assert grid_of("wgmma_128x256x128_cooperative_cluster2x1", 4096, 1280) == 80
+
+
+def test_small_blocks_that_nearly_fill_the_card_hold_the_other_places():
+    assert grid_of("wgmma_16x48x256_solo", 1, 6144) == 132
+    assert grid_of("wgmma_16x48x256_solo", 1, 480) == 10
+
+
+def test_idle_blocks_leave_the_result_alone(driver, random):
+    if driver.info.capability != 90:
+        pytest.skip("needs Hopper")
+    a, b = operands(random, 3, 32 * (driver.info.sm_count - 1), 300)
+    assert_equal(gemm(a, b, kernel="wgmma_16x32x256_solo", device=driver), product(a, b))

@@ -130,7 +130,7 @@ struct WgmmaGemm {
     // The kernel before may still be writing the groups' ends.
     if constexpr (Config::grouped) return isa::tma_prefetch_map(parameters.b_maps.whole);
     const Schedule first = first_item(parameters);
-    if (Config::balanced && !first.has_work()) return;
+    if (!first.has_work()) return;
     const Tile tile = first.tile(rank());
     const auto a = stream_a(parameters, tile);
     const auto b = stream_b(parameters, tile);

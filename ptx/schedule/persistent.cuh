@@ -15,11 +15,12 @@ class PersistentSchedule {
 
  public:
   // Helpers are the first blocks of the grid. So a block waits only for blocks that started before
-  // it, and cannot hang however few SMs the kernel is given.
+  // it, and cannot hang however few SMs the kernel is given. Any other kernel's helpers have no
+  // work: they only hold places, as Launcher explains.
   DEVICE PersistentSchedule(const Raster& raster, const Tails& tails)
-      : raster_(raster), tails_(tails), item_(place()) {
+      : raster_(raster), tails_(tails), item_(place() - tails.helpers) {
     if constexpr (Config::balanced) {
-      item_ += (is_helper() ? places() : 0) - tails.helpers;
+      if (is_helper()) item_ += places();
       if (is_tail()) turn_to_tails();
     }
   }

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from pycutlass.model.types import FLOAT32, DType
-from pycutlass.model.view import View
+from pycutlass.model.view import View, ceil_div
 from pycutlass.model.window import Window
 
 ACTIVATIONS = ("relu", "leaky_relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh", "hardswish")
@@ -64,6 +64,11 @@ class Problem:
     @property
     def batch(self) -> tuple[int, ...]:
         return self.a.shape[:-2]
+
+    @property
+    def tallest_group(self) -> int:
+        """A guess, as the ends are on the device: few groups have over twice the mean's rows."""
+        return min(2 * ceil_div(self.m, self.batch[1]), self.m) if self.ends else self.m
 
     @property
     def results(self) -> int:

@@ -1,6 +1,7 @@
 """Operands as the planner sees them: geometry and type, with no address or value."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
@@ -70,7 +71,7 @@ class View:
         below, above = sum(min(far, 0) for far in reach), sum(max(far, 0) for far in reach)
         return range(self.offset + below, self.offset + above + self.dtype.itemsize)
 
-    @property
+    @cached_property
     def row_alignment(self) -> int:
         """The alignment of every row, or 0 if a row's elements are not neighbours."""
         if self.shape[-1] > 1 and self.strides[-1] != self.dtype.itemsize:

@@ -9,7 +9,7 @@ from pycutlass.planning.wgmma import WgmmaTiling
 
 MOST_SLICES = 256
 _CLUSTERS = ((1, 1), (2, 1), (1, 2))
-_ALONE = _CLUSTERS[:1]
+_ALONE, _PAIRS = _CLUSTERS[:1], _CLUSTERS[1:]
 
 
 def _wgmma(
@@ -32,17 +32,24 @@ TILINGS: tuple[Tiling, ...] = (
     MultistageTiling("simt", 32, 64, 128, 32, 16),
     MultistageTiling("mma", 128, 128, 128, 64, 64),
     MultistageTiling("mma", 128, 64, 128, 32, 32),
+    MultistageTiling("mma", 128, 64, 64, 64, 32),
     MultistageTiling("mma", 64, 64, 128, 32, 32),
     MultistageTiling("mma", 32, 64, 128, 32, 16),
-    *_wgmma("solo", 16, (32, 48, 64, 128), _ALONE, k_bytes=256),
-    *_wgmma("solo", 32, (32, 48, 64, 96), _ALONE, k_bytes=256),
+    *_wgmma("solo", 16, (32, 48, 64, 80, 112, 128), _ALONE, k_bytes=256),
+    *_wgmma("solo", 32, (32, 48, 64, 80, 96), _ALONE, k_bytes=256),
     *_wgmma("solo", 64, (32, 48), _ALONE, k_bytes=256),
+    *_wgmma("solo", 64, (80, 112), _CLUSTERS[:2], k_bytes=256),
     *_wgmma("solo", 64, (64, 96, 128), _CLUSTERS, k_bytes=256),
     *_wgmma("pingpong", 64, (128, 256), _ALONE),
-    *_wgmma("pingpong", 128, (128, 160, 192), _CLUSTERS[1:]),
-    *_wgmma("cooperative", 128, (64, 96, 128, 160, 192, 224, 256), _CLUSTERS),
-    *_wgmma("cooperative", 128, (144, 176, 208, 240), _CLUSTERS[1:]),
-    *_wgmma("cooperative", 256, (96, 112, 128, 160), _CLUSTERS[1:]),
+    *_wgmma("pingpong", 128, (64,), _ALONE),
+    *_wgmma("pingpong", 128, (128,), _CLUSTERS),
+    *_wgmma("pingpong", 128, (144, 160, 192), _PAIRS),
+    *_wgmma("cooperative", 128, (64, 80, 96, 112, 128, 160, 192, 224, 256), _CLUSTERS),
+    *_wgmma("cooperative", 128, (144, 152, 168, 176, 184, 200, 208, 216, 232, 240), _PAIRS),
+    *_wgmma("cooperative", 192, (96, 128, 160, 192), _CLUSTERS),
+    *_wgmma("cooperative", 192, (104, 112, 120, 136, 144, 152, 168, 176, 184), _PAIRS),
+    *_wgmma("cooperative", 256, (64,), _CLUSTERS[:2]),
+    *_wgmma("cooperative", 256, (80, 88, 96, 104, 112, 120, 128, 144, 160), _PAIRS),
 )
 
 # A name spells its kernel out, so it keeps working even if it leaves the list above.

@@ -9,7 +9,7 @@ from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.formulate import formulate
 from pycutlass.model.problem import Problem
 from pycutlass.model.types import DType
-from pycutlass.model.view import View, ceil_div
+from pycutlass.model.view import View, ceil_div, round_up
 from pycutlass.planning.catalog import MOST_SLICES, TILINGS, parse_choice
 from pycutlass.planning.cost import CostModel
 from pycutlass.planning.images import lay_out
@@ -20,6 +20,7 @@ from pycutlass.planning.wgmma import WgmmaTiling
 
 _LEAST_SLICE_BYTES = 512
 _TALL_TILE = 128
+_LEAST_SAVING = 0.07
 
 
 def choose(problem: Problem, device: DeviceInfo, kernel: str | None) -> Choice:
@@ -68,27 +69,24 @@ def rank(problem: Problem, device: DeviceInfo, family: str | None = None) -> lis
     problem = problem.swapped() if swapped else problem
     if problem.multiply_adds == 0:
         return [Choice(tiling, swapped) for tiling in tilings]
-    # Few groups are more than twice as tall as the average.
-    rows = min(2 * ceil_div(problem.m, problem.batch[1]), problem.m) if problem.ends else problem.m
-    costs = _costs(problem, _short_enough(tilings, rows), device, swapped)
+    costs = _costs(problem, _short_enough(tilings, problem.tallest_group), device, swapped)
     # A tile's width comes in finer steps than its height, so an awkward M may fit better there.
-    if problem.is_plain and problem.m > _TALL_TILE and problem.m % (2 * _TALL_TILE):
+    is_awkward = problem.m > _TALL_TILE and round_up(problem.m, 2 * _TALL_TILE) > 1.02 * problem.m
+    if problem.is_plain and is_awkward:
         turned = problem.swapped()
-        able = [t for t in tilings if t.m >= _TALL_TILE and t.store_width(turned) == "tma_columns"]
-        costs |= _costs(turned, able, device, not swapped, may_split=False)
-    ranked = sorted(costs, key=costs.__getitem__)
-    # The cost of balancing is not fitted to timings, so only `tune`, which measures, may pick it.
-    default = next((choice for choice in ranked if "_balanced" not in choice.name), None)
-    return sorted(ranked, key=lambda choice: choice is not default)
+        able = [t for t in tilings if t.m >= _TALL_TILE and t.family == "wgmma"]
+        if able and able[0].store_width(turned) == "tma_columns":
+            costs |= _costs(turned, able, device, not swapped, may_split=False)
+    return sorted(costs, key=costs.__getitem__)
 
 
 def _short_enough(tilings: list[Tiling], m: int) -> list[Tiling]:
     """Rows that a tile cannot fill take room in the ring from B, which is what small M waits on."""
-    return [
-        tiling
-        for tiling in tilings
-        if not any(m <= other.m < tiling.m and other.family == tiling.family for other in tilings)
-    ]
+    enough = {
+        family: min((t.m for t in tilings if t.family == family and t.m >= m), default=m)
+        for family in FAMILIES
+    }
+    return [tiling for tiling in tilings if tiling.m <= enough[tiling.family]]
 
 
 def _costs(
@@ -111,11 +109,15 @@ def _costs(
 
 
 def _balanced(problem: Problem, tiling: Tiling, device: DeviceInfo) -> Tiling | None:
-    """Its balanced form, if that has tails to share out."""
+    """Its balanced form, if sharing out tails shortens the work by enough to be measured."""
     if not isinstance(tiling, WgmmaTiling) or len(problem.batch) > 2 or not problem.is_plain:
         return None
     balanced = replace(tiling, balanced=True)
-    return balanced if balanced.is_well_formed() and balanced.tails(problem, device) else None
+    # Adding up the tails takes registers too.
+    if not balanced.is_well_formed() or balanced.sum_registers(problem) > 128:
+        return None
+    tails = balanced.tails(problem, device)
+    return balanced if tails and tails.saving >= _LEAST_SAVING else None
 
 
 def _should_swap(problem: Problem) -> bool:

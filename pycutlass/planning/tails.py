@@ -6,7 +6,7 @@ from pycutlass.model.view import ceil_div
 
 # Writing a tile's sums, and reading them back, in the time that the ring takes for one stage.
 _SEND_STAGES = 6
-RECEIVE_STAGES = 3
+_RECEIVE_STAGES = 3
 _MOST_PER_TILE = 3
 
 
@@ -18,6 +18,7 @@ class Tails(NamedTuple):
     per_tile: int
     length: int
     head: int  # what is left to a tile's own cluster
+    earlier_waves: int
 
     @property
     def total(self) -> int:
@@ -25,17 +26,26 @@ class Tails(NamedTuple):
 
     @property
     def last_wave_stages(self) -> int:
-        return self.head + self.per_tile * RECEIVE_STAGES
+        return self.head + self.per_tile * _RECEIVE_STAGES
+
+    @property
+    def waves(self) -> float:
+        return self.earlier_waves + self.head / (self.head + self.per_tile * self.length)
+
+    @property
+    def saving(self) -> float:
+        return 1 - self.waves / (self.earlier_waves + 1)
 
 
 def share_tails(items: int, places: int, stages: int) -> Tails | None:
     """The longest tails that the helpers finish in time, or None if they can finish none."""
-    tiles = items % places
+    earlier_waves, tiles = divmod(items, places)
     helpers = places - tiles
     options = []
     for per_tile in range(1, _MOST_PER_TILE + 1) if tiles else ():
         rounds = ceil_div(tiles * per_tile, helpers)
         length = (stages - rounds * _SEND_STAGES) // (rounds + per_tile)
         if length > 0:
-            options.append(Tails(tiles, helpers, per_tile, length, stages - per_tile * length))
+            head = stages - per_tile * length
+            options.append(Tails(tiles, helpers, per_tile, length, head, earlier_waves))
     return min(options, key=lambda tails: tails.last_wave_stages, default=None)

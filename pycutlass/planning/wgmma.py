@@ -29,16 +29,15 @@ SHORT_K_BYTES = 8192
 
 
 class _Room(NamedTuple):
-    """A multiplying warp's share of the SM. The first three count each thread's registers."""
+    """A multiplying warp's share of the SM. The first two count each thread's registers."""
 
     sums: int
-    sums_beside_arithmetic: int
     sums_and_held_results: int
     staging_bytes: int
 
 
 # By the number of warpgroups. Three with the full staging would cost the ring a stage.
-_ROOM = {1: _Room(192, 160, 0, 4096), 2: _Room(192, 160, 176, 4096), 3: _Room(128, 128, 128, 2048)}
+_ROOM = {1: _Room(192, 0, 4096), 2: _Room(192, 176, 4096), 3: _Room(128, 128, 2048)}
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ class WgmmaTiling(Tiling):
         return 2 if self.schedule == "pingpong" else 1
 
     @property
-    def _slabs(self) -> int:
+    def slabs(self) -> int:
         """Runs of 64 rows that each warpgroup multiplies."""
         return ceil_div(self.m, 64 * self.warpgroups // self._teams)
 
@@ -118,7 +117,7 @@ class WgmmaTiling(Tiling):
         return self.n // 2
 
     def sum_registers(self, problem: Problem) -> int:
-        return (self._slabs + self.promotes(problem)) * self.n // 2
+        return (self.slabs + self.promotes(problem)) * self.n // 2
 
     def spare_registers(self, problem: Problem) -> int:
         """Those in which results may wait. Only a cooperative tile's stores need hiding so."""
@@ -166,16 +165,29 @@ class WgmmaTiling(Tiling):
         ) <= 56
         return 2 if self.m <= 32 and is_short and is_small else 1
 
+    def _shared_bytes(self, problem: Problem, device: DeviceInfo) -> int:
+        """Each block costs 1 KiB more than it asks for."""
+        return (device.shared_bytes + 1024) // self.blocks_per_sm(problem) - 1024
+
+    def ring_stages(self, problem: Problem, device: DeviceInfo) -> int:
+        """Leaving out the vectors, which seldom cost one."""
+        storing_warps = min(4 * self.warpgroups, self._teams * self.m // 16)
+        free = self._shared_bytes(problem, device) - storing_warps * self._room.staging_bytes
+        return free // ((self.m + self.n) * self.k_bytes + 256)
+
     def is_cramped(self, problem: Problem) -> bool:
         """Whether its epilogue would spill registers."""
-        is_plain = (
-            problem.is_plain
-            and not problem.terms
-            and not problem.activation
-            and self.store_width(problem) == "tma"
+        sums = self.sum_registers(problem)
+        if sums <= 128 or self.promotes(problem):
+            return False
+        width = self.store_width(problem)
+        if problem.is_plain and not problem.terms and not problem.activation and width == "tma":
+            return False
+        # Such results are worked out many at a time, or cannot share a register.
+        is_wasteful = problem.out.dtype.itemsize == 1 or (
+            width == "tma_columns" and self.schedule == "pingpong"
         )
-        is_full = self.sum_registers(problem) > self._room.sums_beside_arithmetic
-        return is_full and not is_plain and not self.promotes(problem)
+        return is_wasteful or sums > 160
 
     def tails(self, problem: Problem, device: DeviceInfo) -> Tails | None:
         if not self.balanced:
@@ -189,8 +201,7 @@ class WgmmaTiling(Tiling):
 
     def kernel(self, problem: Problem, device: DeviceInfo) -> Kernel:
         window = problem.window
-        # Each block costs 1 KiB more than it asks for.
-        shared_bytes = (device.shared_bytes + 1024) // self.blocks_per_sm(problem) - 1024
+        shared_bytes = self._shared_bytes(problem, device)
         constants = {
             **self.common_constants(problem),
             "a_line_bytes": window_line_bytes(window) if window else BLOCK_K_BYTES,

@@ -138,7 +138,21 @@ class Launcher:
         fields.tails.first_item = work_items
         if step.handover:
             self._set_tails(step.handover, tiling.k_bytes // problem.a.dtype.itemsize)
+        elif tiling.blocks_per_sm(problem) > 1 and not problem.ends:
+            fields.tails.helpers = self._place_holders(work_items, cluster_blocks)
+        elif not problem.ends:
+            # The fewest blocks that take no more waves. SMs left idle save the others power.
+            together = ceil_div(work_items, ceil_div(work_items, together))
         return min(work_items + int(fields.tails.helpers), together) * cluster_blocks
+
+    def _place_holders(self, work_items: int, cluster_blocks: int) -> int:
+        """Idle blocks to put first, in a kernel that starts beside the one before it.
+
+        The first blocks go to the SMs which that kernel left empty, and such an SM has room for a
+        second. If both had work, it would take twice as long as the others.
+        """
+        places = self._driver.info.sm_count // cluster_blocks
+        return places - work_items if places < 2 * work_items < 2 * places else 0
 
     def _set_groups(self, problem: Problem, tile_m: int, tile_n: int) -> int:
         """Returns the most tiles that any ends could make, with the rows that none claims."""
@@ -164,8 +178,7 @@ class Launcher:
         fields.epilogue.out_overflows_l2 = (
             problem.results * out.dtype.itemsize > self._driver.info.l2_bytes
         )
-        rows = problem.m // problem.ends.size if problem.ends else problem.m
-        fields.b_is_read_once = rows <= tiling.m * tiling.cluster_m
+        fields.b_is_read_once = problem.tallest_group <= tiling.m * tiling.cluster_m
         lines = tiling.n if fields.b_is_read_once else tiling.m + tiling.n
         fields.prefetch_k = _PREFETCH_BYTES // (lines * problem.b.dtype.itemsize)
 

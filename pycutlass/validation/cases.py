@@ -1,9 +1,9 @@
 """The conformance cases. Each is about one kernel to compile, run on several awkward shapes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cache
-from itertools import cycle
+from itertools import cycle, groupby
 from math import prod
 
 from pycutlass.model.device import DeviceInfo
@@ -181,7 +181,7 @@ def _balanced() -> Iterator[Case]:
 
 
 def _listed_tilings() -> Iterator[Case]:
-    """Everything that the planner may pick, with the types and epilogues taken in turn."""
+    """Every tile that the planner may pick, with clusters, types and epilogues taken in turn."""
     variants = cycle(
         (
             ("int8", "int32", "plain", False),
@@ -191,9 +191,15 @@ def _listed_tilings() -> Iterator[Case]:
             ("float16", "float32", "residual", False),
         )
     )
-    for tiling, (operands, out, epilogue, odd) in zip(TILINGS, variants, strict=False):
-        if tiling.name not in KERNELS.values():
-            yield Case(tiling.name, operands, operands, out, epilogue=epilogue, odd_columns=odd)
+    by_tile = groupby(TILINGS, lambda tiling: tiling.name.partition("_cluster")[0])
+    for turn, (_, group) in enumerate(by_tile):
+        tilings, (operands, out, epilogue, odd) = list(group), next(variants)
+        name = tilings[turn % len(tilings)].name
+        case = Case(name, operands, operands, out, epilogue=epilogue, odd_columns=odd)
+        # Integers have no widths between the multiples of 16.
+        yield (
+            replace(case, a="bfloat16", b="bfloat16", out="bfloat16") if tilings[0].n % 16 else case
+        )
 
 
 @cache

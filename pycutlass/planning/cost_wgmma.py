@@ -1,0 +1,89 @@
+"""The cycles that one SM spends on a wgmma kernel, if memory keeps up."""
+
+from math import ceil, prod
+
+from pycutlass.model.device import DeviceInfo
+from pycutlass.model.problem import Problem
+from pycutlass.planning.cost_fit import FIT, slowest
+from pycutlass.planning.cover import Cover
+from pycutlass.planning.tiling import has_whole_chunks
+from pycutlass.planning.tma import BLOCK_K_BYTES, window_line_bytes
+from pycutlass.planning.wgmma import WgmmaTiling
+
+_BLOCKS_PER_GROUP = 16  # the SMs of one GPC, whose requests for the same line are merged
+
+
+class WgmmaCycles:
+    def __init__(self, problem: Problem, device: DeviceInfo) -> None:
+        self._problem, self._device = problem, device
+        self._extents = (problem.tallest_group, problem.n * (2 if problem.up else 1))
+        self._is_column_major = problem.out.row_alignment == 0
+        self._is_unaligned = not (self._is_column_major or has_whole_chunks(problem.out))
+
+    def total(self, tiling: WgmmaTiling, cover: Cover, store: float) -> float:
+        together = max(min(tiling.blocks_per_sm(self._problem), cover.waves), 1)
+        multiply = cover.stages * self._stage(tiling, cover, together)
+        ending = FIT.tile + store
+        if tiling.schedule == "pingpong":
+            turn = slowest(FIT.turn_sharpness, multiply + FIT.turn, (multiply + ending) / 2)
+            return (cover.waves - 1) * turn + multiply + ending
+        if cover.tails:
+            sums = (1 + cover.tails.per_tile) * tiling.m * tiling.n
+            handover = FIT.handover + FIT.handover_sum * sums
+            return cover.waves * multiply + ceil(cover.waves) * ending + handover
+        return cover.waves * (multiply + ending / together)
+
+    def store(self, tiling: WgmmaTiling, result_size: int) -> float:
+        """One tile's epilogue: what the SM's warps share, and what each does in turn."""
+        problem = self._problem
+        columns = tiling.result_columns(problem)
+        if self._is_column_major:
+            row = FIT.column_store * columns
+        else:
+            row_bytes = columns * result_size
+            row = (FIT.store + FIT.split_store * (row_bytes % 64 > 0)) * row_bytes
+        row += FIT.arithmetic * bool(problem.terms) * tiling.n
+        whole, narrow = divmod(columns, tiling.piece_columns(problem, result_size))
+        copied = whole * self._is_unaligned + (narrow > 0)
+        band = FIT.warp_column * tiling.n + FIT.copied_piece * copied
+        return tiling.m * row + tiling.slabs * band
+
+    def _stage(self, tiling: WgmmaTiling, cover: Cover, together: float) -> float:
+        """One stage of the ring, with `together` blocks on the SM."""
+        problem, rows = self._problem, max(tiling.m, 64)
+        tensor = FIT.tensor * rows * tiling.n / 32 * (1 - FIT.idle_gain * (1 - cover.busy))
+        if tiling.promotes(problem):
+            tensor *= FIT.promotion if tiling.schedule == "cooperative" else FIT.solo_promotion
+        shared = FIT.shared_read * rows / 64 * (64 + tiling.n)
+
+        lines = (min(self._extents[0], tiling.m), min(self._extents[1], tiling.n))
+        asked, merged, cold = _requests(lines, tiling.cluster, cover)
+        l2 = cover.busy * (FIT.l2_merged * merged + FIT.l2_cold * cold)
+        load = FIT.load * sum(lines) + FIT.cold_load * cold
+        blocks = prod(tiling.cluster)
+        latency = FIT.latency + FIT.cold_latency * cold / asked + FIT.cluster_latency * (blocks - 1)
+        if problem.window:
+            load += FIT.pixel_load * lines[0] * BLOCK_K_BYTES / window_line_bytes(problem.window)
+            latency += FIT.window_latency * blocks
+
+        in_flight = max(tiling.ring_stages(problem, self._device) - 1, 1)
+        waiting = max(FIT.stage, latency / in_flight) / together
+        depth = tiling.k_bytes // BLOCK_K_BYTES
+        return depth * slowest(FIT.sharpness, tensor, shared, load, l2, waiting / depth)
+
+
+def _requests(
+    lines: tuple[int, int], cluster: tuple[int, int], cover: Cover
+) -> tuple[float, float, float]:
+    """A block's lines: all it asks for, those its GPC does not merge, and those from memory."""
+    strips, blocks = cover.strips, prod(cluster)
+    at_once = max(min(cover.items / cover.slices, cover.places), 1)
+    along = min(ceil(at_once / strips.width), strips.length)
+    asked = merged = cold = 0.0
+    for side, distinct in ((strips.side, max(at_once / along, 1)), (1 - strips.side, along)):
+        cluster_lines = lines[side] * cluster[side]
+        seen = distinct * (1 - (1 - 1 / distinct) ** (_BLOCKS_PER_GROUP / blocks))
+        asked += cluster_lines / blocks
+        merged += cluster_lines * seen / _BLOCKS_PER_GROUP
+        cold += cluster_lines / blocks / strips.counts[1 - side]
+    return asked, merged, cold

@@ -1,0 +1,55 @@
+"""How a tiling covers a problem with waves of tiles."""
+
+from math import ceil, prod
+from statistics import fmean
+from typing import NamedTuple
+
+from pycutlass.model.device import DeviceInfo
+from pycutlass.model.problem import Problem
+from pycutlass.model.view import ceil_div
+from pycutlass.planning.strips import Strips, cut_strips
+from pycutlass.planning.tails import Tails
+from pycutlass.planning.tiling import Tiling
+
+
+class Cover(NamedTuple):
+    """Items and places count whole clusters."""
+
+    strips: Strips
+    items: float
+    slices: int
+    places: int
+    waves: float
+    stages: int  # of the ring, in each item
+    tails: Tails | None = None
+
+    @property
+    def busy(self) -> float:
+        return self.items / self.waves / self.places
+
+
+def cover_of(problem: Problem, tiling: Tiling, slices: int, device: DeviceInfo) -> Cover:
+    places = device.sm_count // prod(tiling.cluster)
+    k_bytes = problem.k * problem.a.dtype.itemsize
+    stages = ceil_div(k_bytes, tiling.k_bytes * slices)
+    matrices = min(problem.batch[1], problem.m) if problem.ends else prod(problem.batch)
+    rows = ceil_div(problem.m, matrices) if problem.ends else problem.m
+    block = (tiling.m, tiling.result_columns(problem))
+    strips = cut_strips(
+        (rows, problem.n), k_bytes // slices, block, tiling.cluster, places, device.l2_bytes
+    )
+    if problem.ends:
+        likely = matrices * _mean_tiles(rows / tiling.m) * strips.counts[1]
+        # The true count is on the device, so a wave that would only just do is not relied on.
+        waves = fmean(ceil(likely * luck / places) for luck in (0.85, 0.95, 1.05, 1.15))
+        return Cover(strips, likely, slices, places, waves, stages)
+    items = max(matrices * prod(strips.counts) * slices, 1)
+    tails = tiling.tails(problem, device)
+    waves = tails.waves if tails else ceil_div(items, places)
+    return Cover(strips, items, slices, places, waves, stages, tails)
+
+
+def _mean_tiles(mean_height: float) -> float:
+    """Of groups that are anything up to twice the mean height, which counts tiles."""
+    most = ceil(2 * mean_height)
+    return most - most * (most - 1) / (4 * mean_height)
