@@ -45,6 +45,12 @@ BUILDS = [
         {"order": "NT", "kernel": "wgmma_128x128x128_pingpong_cluster2x1"},
         (*HOPPER, "multicast::cluster", "k16.f32.bf16.bf16"),
     ),
+    (
+        "sm_90a",
+        "bfloat16",
+        {"kernel": "wgmma_192x168x128_cooperative_cluster2x1_swapped"},
+        (*HOPPER, "m64n168k16", "stmatrix.sync.aligned.m8n8.x4.trans"),
+    ),
     ("sm_90a", "int8", {"kernel": "simt"}, (*RING, "dp4a.s32.s32")),
     ("sm_120", "float16", {"order": "TT"}, (*MMA, "x4.trans", "m16n8k16.row.col.f32.f16.f16")),
 ]

@@ -57,8 +57,8 @@ def _source(kernel: Kernel, layout: type[ctypes.Structure]) -> KernelSource:
 class Launcher:
     """Call `launch(ctypes.addressof(pack(words)), stream)`. It chooses no kernel."""
 
-    def __init__(self, step: Step, driver: Driver) -> None:
-        self._driver = driver
+    def __init__(self, step: Step, driver: Driver, *, on_every_sm: bool = False) -> None:
+        self._driver, self._on_every_sm = driver, on_every_sm
         self._block = ParameterBlock(layout_of(step))
         if isinstance(step, PassStep):
             self.blocks = self._lay_out_pass(step)
@@ -140,7 +140,7 @@ class Launcher:
             self._set_tails(step.handover, tiling.k_bytes // problem.a.dtype.itemsize)
         elif tiling.blocks_per_sm(problem) > 1 and not problem.ends:
             fields.tails.helpers = self._place_holders(work_items, cluster_blocks)
-        elif not problem.ends:
+        elif not (problem.ends or self._on_every_sm):
             # The fewest blocks that take no more waves. SMs left idle save the others power.
             together = ceil_div(work_items, ceil_div(work_items, together))
         return min(work_items + int(fields.tails.helpers), together) * cluster_blocks

@@ -107,7 +107,7 @@ class TracedProduct:
 
     def __init__(self, plan: ProductPlan) -> None:
         self._plan = plan
-        self.launcher = Launcher(plan.step, plan.driver)
+        self.launcher = Launcher(plan.step, plan.driver, on_every_sm=True)
         self.blocks = self.launcher.blocks
         self.tile = (plan.step.tiling.m, plan.step.tiling.n)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from pycutlass.emulator.driver import EmulatorDriver
 from pycutlass.model.errors import ArgumentValueError, DeviceMemoryError
 from pycutlass.model.kernel import TypeName
 from pycutlass.runtime.arrays.device_array import Buffer, DeviceArray
@@ -14,7 +15,7 @@ from pycutlass.runtime.launcher import layout_of, source_of
 from pycutlass.runtime.source import instantiate
 from pycutlass.validation.burn_data import value_range
 from pycutlass.validation.burn_in import BurnIn
-from pycutlass.validation.burn_kernels import ProductPlan
+from pycutlass.validation.burn_kernels import ProductPlan, TracedProduct
 from pycutlass.validation.burn_paths import BURN_PATHS, BurnShape
 from pycutlass.validation.burn_rig import BurnRig
 
@@ -163,3 +164,10 @@ def test_tiles_are_traced_to_the_sm_that_wrote_them(driver, path):
     written = aside.to_numpy().reshape(-1, tile_m, shape.n // tile_n, tile_n).any(axis=(1, 3))
     assert 1 < written.sum() < written.size
     np.testing.assert_array_equal(rig.sms_of_tiles(0) == sm, written)
+
+
+def test_a_last_wave_that_is_not_full_leaves_no_sm_out():
+    card = EmulatorDriver()
+    card.info = replace(card.info, sm_count=6)
+    four_tiles = SMALL._replace(m=1024, n=256)
+    assert TracedProduct(ProductPlan(card, TENSOR_INT8, four_tiles)).blocks == 6
