@@ -76,7 +76,7 @@ def validate(
     """
     report = Report(_settings(given))
     if given["list_only"]:
-        click.echo("\n".join(filter(report.settings.selects, check_names())))
+        click.echo("\n".join(filter(report.settings.selects, check_names(report.settings.only))))
         return
     if json_path and junit_path and json_path.resolve() == junit_path.resolve():
         raise click.UsageError("--json and --junit name the same file")

@@ -50,6 +50,6 @@ def devices(text: str) -> list[str]:
 
 
 def pattern(text: str) -> str:
-    if not any(matches(text, name) for name in check_names()):
+    if not any(matches(text, name) for name in check_names([text])):
         raise ValueError(f"{text!r} matches no check; use {', '.join(STAGES)}, or see --list")
     return text

@@ -7,6 +7,7 @@ from itertools import cycle, groupby
 from math import prod
 
 from pycutlass.model.device import DeviceInfo
+from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.problem import ACTIVATIONS
 from pycutlass.model.types import parse_type
 from pycutlass.model.view import round_up
@@ -215,3 +216,14 @@ def all_cases() -> tuple[Case, ...]:
         _listed_tilings(),
     )
     return tuple(dict.fromkeys(case for group in groups for case in group))
+
+
+def case_named(name: str) -> Case | None:
+    """Any kernel may take a listed case's place, so a name outlasts changes to the catalog."""
+    kernel = name.partition("-")[0]
+    try:
+        parse_choice(kernel)
+    except ArgumentValueError:
+        return None
+    renamed = (replace(case, kernel=kernel) for case in all_cases())
+    return next((case for case in renamed if case.name == name), None)

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -17,7 +17,7 @@ from pycutlass.validation.burn_in import BurnIn
 from pycutlass.validation.burn_kernels import ProductPlan
 from pycutlass.validation.burn_paths import BURN_PATHS
 from pycutlass.validation.burn_rig import BurnRig
-from pycutlass.validation.cases import Case, all_cases
+from pycutlass.validation.cases import Case, all_cases, case_named
 from pycutlass.validation.conformance import run_case, trials_of
 from pycutlass.validation.findings import Card, CheckResult, Fault, Message, Progress
 from pycutlass.validation.probes import Probe, run_probe
@@ -30,10 +30,17 @@ _SECONDS_BETWEEN_NEWS = 0.25
 _SHORTEST_REPLAY_SECONDS = 2.0
 
 
-def check_names() -> list[str]:
+def _cases_for(patterns: Iterable[str]) -> list[Case]:
+    """The listed ones, and any other that a pattern names in full."""
+    stages_and_names = (pattern.partition("/")[::2] for pattern in patterns)
+    named = (case_named(name) for stage, name in stages_and_names if stage == CONFORMANCE)
+    return list(dict.fromkeys([*all_cases(), *filter(None, named)]))
+
+
+def check_names(patterns: Iterable[str] = ()) -> list[str]:
     return [
         *(f"{PROBE}/{probe.name}" for probe in all_probes()),
-        *(f"{CONFORMANCE}/{case.name}" for case in all_cases()),
+        *(f"{CONFORMANCE}/{case.name}" for case in _cases_for(patterns)),
         *(f"{BURN_IN}/{path.name}" for path in BURN_PATHS),
     ]
 
@@ -71,7 +78,7 @@ class Examination:
         ]
         self._cases = [
             case
-            for case in all_cases()
+            for case in _cases_for(settings.only)
             if case.runs_on(device) and settings.selects(f"{CONFORMANCE}/{case.name}")
         ]
         self._plans = [

@@ -48,6 +48,7 @@ def tensor_core_probes() -> Iterator[Probe]:
     for (a, b), n in zip(_INTEGER_PAIRS + _FLOAT8_PAIRS, widths, strict=True):
         yield _wgmma(a, b, n)
     yield _wgmma("tfloat32", "tfloat32", 80)
+    yield _wgmma("float16", "float16", 160)
     yield _wgmma("float16", "float16", 168)
     yield _wgmma("float16", "float16", 64, a_transposed=True, b_transposed=True)
     yield _wgmma("bfloat16", "bfloat16", 112, a_transposed=True)

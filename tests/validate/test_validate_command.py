@@ -180,3 +180,17 @@ def test_units():
 def test_list_needs_no_gpu():
     result = CliRunner().invoke(main, ["validate", "--list", "--only", "burn-in/tensor-*"])
     assert result.stdout.split() == ["burn-in/tensor-int8", "burn-in/tensor-bfloat16"]
+
+
+@pytest.mark.parametrize(
+    ("case", "exit_code"),
+    [
+        ("wgmma_256x96x128_cooperative_cluster2x1-int8-int8-bfloat16-epilogue=linear", 0),
+        ("wgmma_256x97x128_cooperative-int8-int8-int32", 2),
+        ("wgmma_256x96x128_cooperative-int8-float64-int32", 2),
+    ],
+)
+def test_a_replay_may_name_a_kernel_that_is_no_longer_listed(case, exit_code):
+    result = CliRunner().invoke(main, ["validate", "--list", "--only", f"conformance/{case}"])
+    assert result.exit_code == exit_code
+    assert result.stdout.split() == ([] if exit_code else [f"conformance/{case}"])
