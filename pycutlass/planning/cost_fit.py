@@ -1,7 +1,8 @@
 """The cost model's constants.
 
 They are a least-squares fit to the logarithms of wgmma kernels' times on an H100 and an H200, over
-random products, convolutions and grouped products, weighted towards each one's fastest kernels.
+random products, convolutions and grouped products and the main suites' shapes, weighted towards
+each one's fastest kernels.
 To refit them, `pycutlass tune --json` reports every candidate's time.
 """
 
