@@ -1,5 +1,6 @@
 """The command, its watch over workers, and its reports, with stand-ins for the cards."""
 
+import itertools
 import json
 import shlex
 import signal
@@ -16,7 +17,7 @@ from support import start_python
 from pycutlass.commands import validate as command
 from pycutlass.commands import validate_values
 from pycutlass.commands.main import main
-from pycutlass.validation.supervisor import supervise
+from pycutlass.validation import supervisor
 
 STAND_IN = (sys.executable, str(Path(__file__).with_name("stand_in_worker.py")))
 
@@ -25,7 +26,7 @@ STAND_IN = (sys.executable, str(Path(__file__).with_name("stand_in_worker.py")))
 def validate(monkeypatch, tmp_path):
     """Runs it on cards that behave as named. Gives the result, the JSON and the JUnit tree."""
 
-    def run(behaviours, *arguments):
+    def run(behaviours, *arguments, supervise=supervisor.supervise):
         monkeypatch.setenv("STAND_IN", ",".join(behaviours))
         monkeypatch.setenv("STAND_IN_PIDS", str(tmp_path / "pids"))
         monkeypatch.setattr(command, "gpu_count", lambda: len(behaviours))
@@ -94,10 +95,21 @@ def test_a_worker_that_exits_with_0_before_its_end_is_lost(validate):
     assert "exited with status 0" in record["reason"]
 
 
-def test_a_hang_is_4_and_spares_the_other_card(validate, tmp_path):
-    result, record, _ = validate(["hangs", "passes"], "--timeout", "3s")
+def test_a_hang_is_4_and_spares_the_other_card(validate, tmp_path, monkeypatch):
+    def supervise(reports, *arguments, **options):
+        """With a clock that stands still until the hang, however slowly the workers start."""
+        ticks = itertools.count()
+
+        def clock():
+            is_hung = reports[0].progress.activity == "burn-in/fma" and (tmp_path / "pids").exists()
+            return next(ticks) if is_hung and reports[1].ending else 0
+
+        monkeypatch.setattr(supervisor, "monotonic", clock)
+        supervisor.supervise(reports, *arguments, **options)
+
+    result, record, _ = validate(["hangs", "passes"], "--timeout", "10s", supervise=supervise)
     assert result.exit_code == 4
-    assert record["reason"] == "cuda:0: no progress for 3 s during burn-in/fma"
+    assert record["reason"] == "cuda:0: no progress for 10 s during burn-in/fma"
     assert record["cards"][1]["outcome"] == "passed"
     assert all_ended(tmp_path / "pids")
 
