@@ -65,6 +65,13 @@ def driver(request):
 
 
 @pytest.fixture
+def hopper(driver):
+    if driver.info.capability != 90:
+        pytest.skip("needs Hopper")
+    return driver
+
+
+@pytest.fixture
 def gemm(emulator):
     """For rules that do not depend on the device."""
     return partial(pycutlass.gemm, device=emulator)

@@ -102,13 +102,11 @@ def test_padding_stands_for_the_zero_point(driver, random):
         assert result.transpose(0, 2, 3, 1).flags.c_contiguous
 
 
-def test_an_infinity_reaches_only_the_windows_that_hold_it(driver):
+def test_an_infinity_reaches_only_the_windows_that_hold_it(hopper):
     """The last stage has one block of K more than the filter, and reads no pixel for it."""
-    if driver.info.capability != 90:
-        pytest.skip("needs Hopper")
     x, w = np.zeros((1, 64, 6, 1), np.float16), np.ones((32, 64, 3, 1), np.float16)
     x[0, 0, 3] = np.inf
-    result = pycutlass.conv2d(x, w, kernel="wgmma_16x32x256_solo", device=driver)
+    result = pycutlass.conv2d(x, w, kernel="wgmma_16x32x256_solo", device=hopper)
     assert_equal(result[0, 0, :, 0], [0, np.inf, np.inf, np.inf])
 
 

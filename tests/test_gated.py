@@ -32,10 +32,8 @@ def test_each_weight_has_its_own_scales_and_bias_in_every_family(driver, random)
         ("float16", "mma_128x128x128_warp64x64", "silu", ("rows", "stepped", "skewed_columns")),
     ],
 )
-def test_types_layouts_and_activations(driver, random, dtype, kernel, activation, layouts):
-    if driver.info.capability != 90:
-        pytest.skip("needs Hopper")
-    Layers(driver).gated_gemm(
+def test_types_layouts_and_activations(hopper, random, dtype, kernel, activation, layouts):
+    Layers(hopper).gated_gemm(
         *mlp(random, dtype), "float32", layouts, activation=activation, scale_up=0.5, kernel=kernel
     )
 

@@ -44,11 +44,9 @@ def test_bad_ends_are_clamped(driver, random, ends):
         ("float16", "mma", ("columns", "rows", "skewed_rows")),
     ],
 )
-def test_each_group_has_its_own_scales_and_bias(driver, random, dtype, kernel, layouts):
-    if driver.info.capability != 90:
-        pytest.skip("needs Hopper")
+def test_each_group_has_its_own_scales_and_bias(hopper, random, dtype, kernel, layouts):
     ends = np.array([3, 3, 270, 295], np.int32)
-    for device in (driver, EmulatorDriver(reverse=True)) if driver.info.emulated else (driver,):
+    for device in (hopper, EmulatorDriver(reverse=True)) if hopper.info.emulated else (hopper,):
         Layers(device).grouped_gemm(
             *experts(random, dtype, n=272), ends, "bfloat16", layouts, kernel=kernel,
             scale_a=scales(random, 300), scale_b=scales(random, (4, 272)),

@@ -137,8 +137,6 @@ def test_small_blocks_that_nearly_fill_the_card_hold_the_other_places():
     assert grid_of("wgmma_16x48x256_solo", 1, 480) == 10
 
 
-def test_idle_blocks_leave_the_result_alone(driver, random):
-    if driver.info.capability != 90:
-        pytest.skip("needs Hopper")
-    a, b = operands(random, 3, 32 * (driver.info.sm_count - 1), 300)
-    assert_equal(gemm(a, b, kernel="wgmma_16x32x256_solo", device=driver), product(a, b))
+def test_idle_blocks_leave_the_result_alone(hopper, random):
+    a, b = operands(random, 3, 32 * (hopper.info.sm_count - 1), 300)
+    assert_equal(gemm(a, b, kernel="wgmma_16x32x256_solo", device=hopper), product(a, b))

@@ -29,7 +29,7 @@ class Cover(NamedTuple):
 
 
 def cover_of(problem: Problem, tiling: Tiling, slices: int, device: DeviceInfo) -> Cover:
-    places = device.sm_count // prod(tiling.cluster)
+    places = tiling.places(device)
     k_bytes = problem.k * problem.a.dtype.itemsize
     stages = ceil_div(k_bytes, tiling.k_bytes * slices)
     matrices = min(problem.batch[1], problem.m) if problem.ends else prod(problem.batch)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
 from pycutlass.model.device import DeviceInfo
@@ -38,6 +39,10 @@ class Tiling(ABC):
     def cluster(self) -> tuple[int, int]:
         """Blocks along M and along N that share their operands."""
         return 1, 1
+
+    def places(self, device: DeviceInfo) -> int:
+        """The clusters that fit on the device, at one block to an SM."""
+        return device.sm_count // prod(self.cluster)
 
     @abstractmethod
     def objection(self, problem: Problem, device: DeviceInfo) -> str | None:

@@ -197,7 +197,7 @@ class WgmmaTiling(Tiling):
             * ceil_div(problem.n, self.n * self.cluster_n)
         )
         stages = ceil_div(problem.k * problem.a.dtype.itemsize, self.k_bytes)
-        return share_tails(items, device.sm_count // prod(self.cluster), stages)
+        return share_tails(items, self.places(device), stages)
 
     def kernel(self, problem: Problem, device: DeviceInfo) -> Kernel:
         window = problem.window

@@ -139,19 +139,19 @@ class Launcher:
         if step.handover:
             self._set_tails(step.handover, tiling.k_bytes // problem.a.dtype.itemsize)
         elif tiling.blocks_per_sm(problem) > 1 and not problem.ends:
-            fields.tails.helpers = self._place_holders(work_items, cluster_blocks)
+            fields.tails.helpers = self._place_holders(work_items, tiling)
         elif not (problem.ends or self._on_every_sm):
             # The fewest blocks that take no more waves. SMs left idle save the others power.
             together = ceil_div(work_items, ceil_div(work_items, together))
         return min(work_items + int(fields.tails.helpers), together) * cluster_blocks
 
-    def _place_holders(self, work_items: int, cluster_blocks: int) -> int:
+    def _place_holders(self, work_items: int, tiling: WgmmaTiling) -> int:
         """Idle blocks to put first, in a kernel that starts beside the one before it.
 
         The first blocks go to the SMs which that kernel left empty, and such an SM has room for a
         second. If both had work, it would take twice as long as the others.
         """
-        places = self._driver.info.sm_count // cluster_blocks
+        places = tiling.places(self._driver.info)
         return places - work_items if places < 2 * work_items < 2 * places else 0
 
     def _set_groups(self, problem: Problem, tile_m: int, tile_n: int) -> int:

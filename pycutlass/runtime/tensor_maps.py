@@ -22,6 +22,7 @@ def set_tensor_maps(block: ParameterBlock, problem: Problem, tiling: WgmmaTiling
         operands.append((fields.a_maps, problem.a, a, tiling.m, tiling.cluster_n))
     for (whole, edge), operand, reading, rows, sharers in operands:
         view, lines = (operand, rows) if reading.k_major else (operand.transposed(), 64)
+        # As TmaStream does, sharers take turns where a share would split a group of 8 lines.
         share = lines if lines % (8 * sharers) else lines // sharers
         block.set_map(whole, view, _boxes(view, BLOCK_K_BYTES, share, tf32))
         if reading.k_major and (left_over := view.shape[-2] % share):

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from itertools import cycle, groupby
-from math import prod
 
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.errors import ArgumentValueError
@@ -72,7 +71,7 @@ class Case:
             many = (5 * device.sm_count // choice.slices,)
             shapes.append(Shape(5, 9, 3 * tile_k - 1, many, many))
         if "_balanced" in self.kernel:  # after a whole wave, helpers take several tails each
-            places = device.sm_count // prod(choice.tiling.cluster)
+            places = choice.tiling.places(device)
             many = (places + 3 * places // 4,)
             shapes.append(Shape(m - 3, 9, _RING_BYTES // size - 5, many, many))
 

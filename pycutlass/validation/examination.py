@@ -37,7 +37,7 @@ def _cases_for(patterns: Iterable[str]) -> list[Case]:
     return list(dict.fromkeys([*all_cases(), *filter(None, named)]))
 
 
-def check_names(patterns: Iterable[str] = ()) -> list[str]:
+def check_names(patterns: Iterable[str]) -> list[str]:
     return [
         *(f"{PROBE}/{probe.name}" for probe in all_probes()),
         *(f"{CONFORMANCE}/{case.name}" for case in _cases_for(patterns)),
