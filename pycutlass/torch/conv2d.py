@@ -5,6 +5,7 @@ from typing import Any, Self
 import torch
 
 from pycutlass.model.errors import ArgumentValueError
+from pycutlass.torch.filter_rounding import round_filters
 from pycutlass.torch.int8_layer import Int8Layer, check_counts, check_float_layer
 
 Pair = tuple[int, int]
@@ -60,7 +61,7 @@ class Conv2d(Int8Layer):
             layer.bias is not None,
             device=layer.weight.device,
         )
-        copy._copy_from(layer.weight.permute(0, 2, 3, 1), layer.bias)
+        copy._copy_from(layer.weight.permute(0, 2, 3, 1), layer.bias, round_filters)
         return copy
 
     def forward(self, input: Any) -> Any:  # PyTorch's name for it, which callers may use

@@ -33,14 +33,14 @@ class Int8Layer(torch.nn.Module):
         version = torch.tensor(FORMAT_VERSION, dtype=torch.int32, device=device)
         self.register_buffer("format_version", version)
 
-    def _copy_from(self, weight: Any, bias: Any) -> None:
+    def _copy_from(self, weight: Any, bias: Any, rounded: Callable[[Any], Any]) -> None:
         rows = weight.detach().flatten(1).float()
         scales = rows.abs().amax(dim=1) / _LARGEST
         if not scales.isfinite().all():
             raise ArgumentValueError("its weight holds NaN or infinity")
         scales = torch.where(scales > 0, scales, 1)
-        integers = (rows / scales[:, None]).round_().clamp_(-_LARGEST, _LARGEST)
-        self.weight_int8.copy_(integers.reshape(weight.shape))
+        steps = (rows / scales[:, None]).clamp_(-_LARGEST, _LARGEST)
+        self.weight_int8.copy_(rounded(steps.reshape(weight.shape)))
         self.weight_scale.copy_(scales)
         if bias is not None:
             self.bias.copy_(bias.detach())

@@ -60,6 +60,18 @@ def test_empty_batches(device):
     assert Conv2d(16, 16, 3, device=device)(images).shape == (0, 16, 3, 3)
 
 
+@pytest.mark.parametrize("side", [1, 3, 7])
+def test_a_filters_rounding_errors_cancel(side):
+    torch.manual_seed(side)
+    layer = nn.Conv2d(48, 32, side)
+    int8 = Conv2d.from_float(layer)
+    steps = layer.weight.permute(0, 2, 3, 1) / int8.weight_scale.view(-1, 1, 1, 1)
+    errors = int8.weight_int8 - steps
+    assert errors.abs().max() < 1 and errors.std() < 0.33  # to the nearest gives 0.29
+    assert errors.sum(dim=(1, 2)).abs().max() < 1
+    assert errors.sum(dim=(1, 2, 3)).abs().max() < 0.501
+
+
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize(
     "geometry",
