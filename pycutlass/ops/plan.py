@@ -84,9 +84,9 @@ class _GeneralPath:
             and call.is_on_torch_alone
             and self.example.is_on_torch_alone
         ):
-            from pycutlass.ops.torch_replay import Replay
+            from pycutlass.ops.torch_replay import replay_of
 
-            self.replays[out is None] = Replay(call, values)
+            self.replays[out is None] = replay_of(call, values)
         return result
 
     def _checked(self, call: Call) -> Call:

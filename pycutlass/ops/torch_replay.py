@@ -26,78 +26,96 @@ _Key = tuple[int, ...]  # the stream, and the addresses of the result, the opera
 
 
 def with_replays(general: Callable[..., Any], replays: list[Any]) -> Callable[..., Any]:
-    """`general`, but calls that fit a `Replay` skip it. The first is for calls that give `out`."""
+    """`general`, but calls that fit a replay skip it. The first is for calls that give `out`."""
 
     def run(
         a: Any, b: Any, c: Any = None, *, out: Any = None, stream: Any = None, **changes: Any
     ) -> Any:
-        if c is None and stream is None and not changes and (replay := replays[out is None]):
-            weight, others = b, replay.tensors
-            if replay.packed:
-                if type(b) is not PackedWeight or b.description != replay.packed:
+        replay = replays[1 if out is None else 0]
+        if replay is not None and c is None and stream is None and not changes:
+            matches, new_result, new_scratch, others, packed, ordinal, queues, add = replay
+            weight = b
+            if packed is not None:
+                if type(b) is not PackedWeight or b.description != packed:
                     return general(a, b, out=out)
                 weight = b.storage
-            matches = replay.matches
-            if others:
-                fits = matches(a, weight, *others, *(() if out is None else (out,)))
-            else:
+            if others is None:
                 fits = matches(a, weight) if out is None else matches(a, weight, out)
+            else:
+                fits = matches(a, weight, *others, *(() if out is None else (out,)))
             if fits:
                 try:
-                    result = replay.new_result() if out is None else out
-                    scratch = replay.new_scratch and replay.new_scratch()
+                    result = new_result() if out is None else out
+                    scratch = None if new_scratch is None else new_scratch()
                 except torch.OutOfMemoryError:
                     return general(a, b, out=out)
                 key: _Key = (
-                    _current_stream(replay.ordinal),
+                    _current_stream(ordinal),
                     _address_of(result),
                     _address_of(a),
                     _address_of(weight),
                 )
-                if others:
+                if others is not None:
                     key += tuple(map(_address_of, others))
                 if scratch is not None:
                     key += (_address_of(scratch),)
-                queue = replay.queues.get(key) or replay.add(key, a, b, out)
+                try:
+                    queue = queues[key]
+                except KeyError:
+                    queue = add(key, a, b, out)
                 # Under another context a launch is refused; the general path makes ours current.
-                if queue and queue()[0] is SUCCESS:
+                if queue is not None and queue()[0] is SUCCESS:
                     return result
         return general(a, b, c, out=out, stream=stream, **changes)
 
     return run
 
 
-class Replay:
-    """Checks types, shapes and strides in one C++ call, and keeps ready launches by address."""
+def replay_of(call: Call, values: Mapping[str, Any]) -> tuple[Any, ...]:
+    """What `run` needs, as a plain tuple: unpacking one is quicker than reading attributes."""
+    launches = _Launches(call, values)
+    others = tuple(value for value in launches.others.values() if isinstance(value, torch.Tensor))
+    packed = values["b"].description if isinstance(values["b"], PackedWeight) else None
+    # It checks types, shapes and strides in one C++ call.
+    guards = torch._C._dynamo.guards.TensorGuards(
+        values["a"],
+        values["b"].storage if packed else values["b"],
+        *others,
+        *([values["out"]] if "out" in values else []),
+        dynamic_dims_sizes=None,
+        dynamic_dims_strides=None,
+    )
+    scratch_bytes = call.program.scratch_bytes
+    return (
+        guards.check,
+        _allocator(call.result.shape, call.result.dtype),
+        _allocator((scratch_bytes,), UINT8) if scratch_bytes else None,
+        others or None,
+        packed,
+        launches.driver.ordinal,
+        launches.queues,
+        launches.add,
+    )
+
+
+class _Launches:
+    """A call's ready launches, by address."""
 
     def __init__(self, call: Call, values: Mapping[str, Any]) -> None:
         assert isinstance(call.driver, CudaDriver)
-        self._call, self._driver, self.ordinal = call, call.driver, call.driver.ordinal
+        self._call, self.driver = call, call.driver
         self._descriptions = describe(values)[0]
-        self._others = {
+        self.others = {
             name: None if name in ("a", "b", "out") else value for name, value in values.items()
         }
-        self.tensors = tuple(v for v in self._others.values() if isinstance(v, torch.Tensor))
-        self.packed = values["b"].description if isinstance(values["b"], PackedWeight) else None
-        self.matches = torch._C._dynamo.guards.TensorGuards(
-            values["a"],
-            values["b"].storage if self.packed else values["b"],
-            *self.tensors,
-            *([values["out"]] if "out" in values else []),
-            dynamic_dims_sizes=None,
-            dynamic_dims_strides=None,
-        ).check
-        self.new_result = _allocator(call.result.shape, call.result.dtype)
-        scratch_bytes = call.program.scratch_bytes
-        self.new_scratch = _allocator((scratch_bytes,), UINT8) if scratch_bytes else None
         self.queues: dict[_Key, Queue] = {}
 
     def add(self, key: _Key, a: Any, b: Any, out: Any) -> Queue | None:
         stream, result, scratch = key[0], key[1], key[-1]
-        if int(cu.cuCtxGetCurrent()[1] or 0) != self._driver.context_address:
+        if int(cu.cuCtxGetCurrent()[1] or 0) != self.driver.context_address:
             return None
         descriptions, words = describe(
-            {**self._others, "a": a, "b": b} | ({} if out is None else {"out": out})
+            {**self.others, "a": a, "b": b} | ({} if out is None else {"out": out})
         )
         if descriptions != self._descriptions:  # aligned differently
             return None
