@@ -12,6 +12,7 @@ class WgmmaAtom {
   using A = typename Config::A;
   using B = typename Config::B;
   static constexpr int n = Config::tile_n;
+  static constexpr int steps = 4;  // instructions to a block
 
  public:
   using Sum = SumOf<A>;
@@ -26,8 +27,9 @@ class WgmmaAtom {
         first_slab_(first_slab) {}
 
   // Starts on `depth` blocks, each 128 bytes of K of A and then of B. `first` begins a new sum.
-  template <int depth, int a_bytes, int block_bytes>
-  DEVICE void start(uint32 stage, bool first) {
+  // One that runs behind calls `on_previous_read` as soon as the stage before is done with.
+  template <int depth, int a_bytes, int block_bytes, class Callback>
+  DEVICE void start(uint32 stage, bool first, Callback on_previous_read) {
     if constexpr (Config::promote) {
       // float8 sums keep about 14 bits inside the tensor core, so each block is added up outside.
       // The block's other warpgroup has the tensor cores meanwhile.
@@ -36,18 +38,25 @@ class WgmmaAtom {
         const uint32 block = stage + i / slabs * block_bytes;
         uint32 product[n / 2];
         isa::wgmma_fence();
-        multiply_block(product, block, block + a_bytes, i % slabs, true);
+        multiply<0, steps>(product, block, block + a_bytes, i % slabs, true);
         isa::wgmma_commit();
         isa::wgmma_wait<0>();
         isa::pin_registers(product);
         add(sums_[i % slabs], product);
       }
     } else {
+      // Issuing blocks while the tensor cores' queue is full. So the wait comes after just enough
+      // to keep them busy: after all of it, most of a stage of the ring would lie idle.
       isa::wgmma_fence();
+      multiply<0, steps / 2>(sums_[0], stage, stage + a_bytes, 0, first);
+      isa::wgmma_commit();
+      isa::wgmma_wait<1>();
+      on_previous_read();
+      multiply<steps / 2, steps>(sums_[0], stage, stage + a_bytes, 0, false);
 #pragma unroll
-      for (int i = 0; i < depth * slabs; ++i) {
+      for (int i = 1; i < depth * slabs; ++i) {
         const uint32 block = stage + i / slabs * block_bytes;
-        multiply_block(sums_[i % slabs], block, block + a_bytes, i % slabs, first && i < slabs);
+        multiply<0, steps>(sums_[i % slabs], block, block + a_bytes, i % slabs, first && i < slabs);
       }
       isa::wgmma_commit();
     }
@@ -55,8 +64,6 @@ class WgmmaAtom {
 
   // Whether `start` returns with its stage still being read.
   static constexpr bool runs_behind = !Config::promote;
-
-  DEVICE void wait_for_previous() { isa::wgmma_wait<1>(); }
 
   DEVICE void wait_for_all() {
     isa::wgmma_wait<0>();
@@ -95,11 +102,11 @@ class WgmmaAtom {
     return swizzle | eight_lines | (next_rows + tile % (1 << 18) / 16 + offset / 16);
   }
 
-  DEVICE void multiply_block(uint32 (&sums)[n / 2], uint32 a, uint32 b, int slab,
-                             bool first) const {
+  template <int begin, int end>
+  DEVICE void multiply(uint32 (&sums)[n / 2], uint32 a, uint32 b, int slab, bool first) const {
     a += (first_slab_ + slab) * 64 * Config::a_line_bytes;
 #pragma unroll
-    for (int step = 0; step < 4; ++step) {
+    for (int step = begin; step < end; ++step) {
       isa::wgmma<A, B, n, !Config::a_k_major, !Config::b_k_major>(
           sums, descriptor<Config::a_k_major, Config::a_line_bytes>(a, step),
           descriptor<Config::b_k_major>(b, step), !first || step > 0);

@@ -64,7 +64,8 @@ struct WgmmaGemm {
     if (warp == 1 && isa::elect_one()) init_barriers(memory);
     isa::sync_block();
     if constexpr (cluster_blocks > 1) isa::sync_cluster();
-    isa::wait_for_previous_kernel();
+    // Each job waits for the kernel before at the last moment, but groups' ends are needed at once.
+    if constexpr (Config::grouped) isa::wait_for_previous_kernel();
 
     if (warp < 4) {
       if constexpr (Config::warpgroups > 1) isa::shrink_registers<loading_registers>();
@@ -113,7 +114,9 @@ struct WgmmaGemm {
     }
   }
   static DEVICE typename Stage::StreamB stream_b(const Parameters& parameters, const Tile& tile) {
-    const auto eviction = parameters.b_is_read_once ? Eviction::first : Eviction::normal;
+    // Beside a taller A, early eviction costs more than the room that it leaves is worth.
+    const auto eviction =
+        Config::tile_m <= 32 && parameters.b_is_read_once ? Eviction::first : Eviction::normal;
     const auto weight = [&](const OperandMaps& maps) -> typename Stage::WeightStream {
       return {maps, parameters.b, tile.batch, tile.column, parameters.epilogue.n, rank(), eviction};
     };
@@ -161,6 +164,7 @@ struct WgmmaGemm {
       const Tile tile = at.tile(rank());
       ring.produce(stream_a(parameters, tile), stream_b(parameters, tile), tile);
     });
+    isa::wait_for_previous_kernel();  // even with no work, as the next kernel waits only for this
     parameters.record.write();
     // No sooner, or the next kernel's prefetches would compete with these loads.
     isa::let_next_kernel_start();
@@ -172,6 +176,7 @@ struct WgmmaGemm {
       if (at.is_tail()) return;
       const Tile tile = at.tile(rank());
       Team& team = memory.team[owner];
+      isa::wait_for_previous_kernel();
       isa::mbarrier_wait(&team.vectors_empty, parity ^ 1);
       team.vectors.load(parameters.epilogue, tile, isa::thread_index() - 32, vector_threads);
       isa::mbarrier_arrive(&team.vectors_full);
@@ -203,6 +208,7 @@ struct WgmmaGemm {
       if (teams > 1 && owner != own) return ring.skip(tile);
       // A barrier knows only its phase's parity, so a team must not look a lap ahead in the ring.
       if constexpr (teams > 1) isa::mbarrier_wait(&team.turn, own == 0 ? parity ^ 1 : parity);
+      isa::wait_for_previous_kernel();
       ring.consume(
           atom, tile, [&] { epilogue.send_one_held(); },
           [&] {

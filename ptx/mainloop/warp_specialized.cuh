@@ -55,6 +55,8 @@ class TmaRing {
       isa::mbarrier_wait(&barriers_.empty[stage_], lap_ ^ 1);
       uint64* full = &barriers_.full[stage_];
       isa::mbarrier_arrive_expecting(full, Stage::depth * (a.bytes() + b.bytes()));
+      // Ahead of the loop, the compiler would put the tile's arithmetic after this wait.
+      if (k == tile.k_begin) isa::wait_for_previous_kernel();
 #pragma unroll
       for (int i = 0; i < Stage::depth; ++i) {
         char* block = ring_ + stage_ * Stage::bytes + i * Stage::block_bytes;
@@ -85,10 +87,10 @@ class TmaRing {
     do {
       isa::mbarrier_wait(&barriers_.full[stage_], lap_);
       atom.template start<Stage::depth, Stage::StreamA::block_bytes, Stage::block_bytes>(
-          isa::shared_address(ring_) + stage_ * Stage::bytes, k == 0);
+          isa::shared_address(ring_) + stage_ * Stage::bytes, k == 0, [&] {
+            if (k > 0) release(previous);
+          });
       if constexpr (Atom::runs_behind) {
-        atom.wait_for_previous();
-        if (k > 0) release(previous);
         previous = stage_;
       } else {
         release(stage_);

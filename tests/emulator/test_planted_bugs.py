@@ -70,8 +70,8 @@ BUGS = {
     ),
     "early stage release": Bug(
         WGMMA,
-        SPECIALIZED,
-        r"(atom\.wait_for_previous\(\);)\s+(if \(k > 0\) release\(previous\);)",
+        "atom/wgmma.cuh",
+        r"(isa::wgmma_wait<1>\(\);)\s+(on_previous_read\(\);)",
         r"\2 \1",
     ),
     "stage never released": Bug(
