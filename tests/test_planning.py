@@ -140,3 +140,17 @@ def test_small_blocks_that_nearly_fill_the_card_hold_the_other_places():
 def test_idle_blocks_leave_the_result_alone(hopper, random):
     a, b = operands(random, 3, 32 * (hopper.info.sm_count - 1), 300)
     assert_equal(gemm(a, b, kernel="wgmma_16x32x256_solo", device=hopper), product(a, b))
+
+
+@pytest.mark.parametrize(
+    ("n", "k", "blocks"), [(10_240, 3072, 1), (10_240, 2048, 2), (8000, 3072, 2), (20_000, 3072, 2)]
+)
+def test_long_blocks_that_nearly_fill_the_card_get_an_sm_each(n, k, blocks):
+    _, program = planned_for("sm_90a", "int8", 7, n, k, kernel="wgmma_16x80x256_solo")
+    assert dict(program.steps[0].kernel.constants)["blocks_per_sm"] == blocks
+
+
+def test_every_listed_tall_wgmma_tile_has_a_ring_of_four_stages_or_more():
+    problem = planned_for("sm_90a", "bfloat16")[1].steps[0].problem
+    tilings = [tiling for tiling in TILINGS if tiling.family == "wgmma" and tiling.m >= 64]
+    assert min(tiling.ring_stages(problem, CARDS["sm_90a"]) for tiling in tilings) >= 4

@@ -45,11 +45,11 @@ TILINGS: tuple[Tiling, ...] = (
     *_wgmma("pingpong", 128, (128,), _CLUSTERS),
     *_wgmma("pingpong", 128, (144, 160, 192), _PAIRS),
     *_wgmma("cooperative", 128, (64, 80, 96, 112, 128, 160, 192, 224, 256), _CLUSTERS),
-    *_wgmma("cooperative", 128, (144, 152, 168, 176, 184, 200, 208, 216, 232, 240), _PAIRS),
+    *_wgmma("cooperative", 128, (136, 144, 152, 168, 176, 184, 200, 208, 216, 232, 240), _PAIRS),
     *_wgmma("cooperative", 192, (96, 128, 160, 192), _CLUSTERS),
-    *_wgmma("cooperative", 192, (104, 112, 120, 144, 152, 168, 176, 184), _PAIRS),
+    *_wgmma("cooperative", 192, (104, 112, 120, 136, 144, 152, 168, 176, 184), _PAIRS),
     *_wgmma("cooperative", 256, (64,), _CLUSTERS[:2]),
-    *_wgmma("cooperative", 256, (104, 112, 120, 128, 144, 160), _PAIRS),
+    *_wgmma("cooperative", 256, (104, 112, 120, 128, 136, 144, 152, 160), _PAIRS),
 )
 
 # A name spells its kernel out, so it keeps working even if it leaves the list above.

@@ -135,6 +135,6 @@ def _slice_counts(problem: Problem, tiling: Tiling, device: DeviceInfo) -> set[i
     places = (
         device.sm_count // 2,
         device.sm_count,
-        device.sm_count * tiling.blocks_per_sm(problem),
+        device.sm_count * tiling.blocks_per_sm(problem, device),
     )
     return {1, *(max(min(count // max(tiles, 1), most), 1) for count in places)}

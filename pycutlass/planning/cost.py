@@ -38,7 +38,7 @@ class CostModel:
         if isinstance(tiling, WgmmaTiling):
             store = self._wgmma.store(tiling, result_size)
             cycles = self._wgmma.total(tiling, cover, store)
-            is_late = 2 * cover.items > cover.places * tiling.blocks_per_sm(problem)
+            is_late = 2 * cover.items > cover.places * tiling.blocks_per_sm(problem, self._device)
             start = FIT.launch + FIT.late_launch * is_late
         else:
             assert isinstance(tiling, MultistageTiling)
@@ -83,5 +83,5 @@ class CostModel:
             rate = (600 if is_emulated else 2200 / dtype.itemsize) * (warp_tile / 4096) ** 0.3
         multiply = tiling.m * tiling.n * tiling.k_bytes / dtype.itemsize / rate
         load = (tiling.m + tiling.n) * tiling.k_bytes / 32
-        rounds = ceil_div(waves, tiling.blocks_per_sm(self._problem))
+        rounds = ceil_div(waves, tiling.blocks_per_sm(self._problem, self._device))
         return max(waves * stages * max(multiply, load), rounds * stages * 450) + rounds * 1500

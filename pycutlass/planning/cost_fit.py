@@ -2,7 +2,7 @@
 
 They are a least-squares fit to the logarithms of wgmma kernels' times on an H100 and an H200, over
 random products, convolutions and grouped products and the main suites' shapes, weighted towards
-each one's fastest kernels.
+each one's fastest kernels. `partial_sums` and the two for L2 are set for the best picks instead.
 To refit them, `pycutlass tune --json` reports every candidate's time.
 """
 
@@ -15,7 +15,7 @@ class _Fit:
     launch: float = 1.5
     late_launch: float = 0.497  # more, if a like kernel before it leaves no room to start early
     finish: float = 3.08
-    partial_sums: float = 0.157  # for each MB
+    partial_sums: float = 0.4  # for each MB
 
     # Times the nominal time of memory.
     read: float = 1.05
@@ -36,8 +36,8 @@ class _Fit:
     load: float = 0.646
     cold_load: float = 0.768
     pixel_load: float = 0.941  # for a window's line, however short
-    l2_merged: float = 3.45  # with every SM loading
-    l2_cold: float = 0.612
+    l2_merged: float = 3.6  # with every SM loading
+    l2_cold: float = 1.0
 
     # Cycles of the ring.
     stage: float = 222.0  # the fewest for each

@@ -21,7 +21,7 @@ class WgmmaCycles:
         self._is_unaligned = not (self._is_column_major or has_whole_chunks(problem.out))
 
     def total(self, tiling: WgmmaTiling, cover: Cover, store: float) -> float:
-        together = max(min(tiling.blocks_per_sm(self._problem), cover.waves), 1)
+        together = max(min(tiling.blocks_per_sm(self._problem, self._device), cover.waves), 1)
         multiply = cover.stages * self._stage(tiling, cover, together)
         ending = FIT.tile + store
         if tiling.schedule == "pingpong":

@@ -93,7 +93,7 @@ class MultistageTiling(Tiling):
     def _sum_registers(self, problem: Problem) -> int:
         return self.warp_m * self.warp_n // 32 * sum_type(problem.a.dtype).itemsize // 4
 
-    def blocks_per_sm(self, problem: Problem) -> int:
+    def blocks_per_sm(self, problem: Problem, device: DeviceInfo) -> int:
         # Twice the registers leave room for fragments and for the heaviest epilogue.
         registers = 256 if self._sum_registers(problem) >= 64 else 168
         return min(_REGISTERS_PER_SM // (registers * self.threads), 4)
@@ -108,7 +108,9 @@ class MultistageTiling(Tiling):
     def kernel(self, problem: Problem, device: DeviceInfo) -> Kernel:
         a, b = self.readings(problem)
         is_simt = self.family == "simt"
-        fitting = (device.shared_bytes // self.blocks_per_sm(problem) - 1024) // self._stage_bytes
+        fitting = (
+            device.shared_bytes // self.blocks_per_sm(problem, device) - 1024
+        ) // self._stage_bytes
         shared_bytes = max(
             min(max(fitting, 2), _MOST_STAGES) * self._stage_bytes, self._epilogue_bytes
         )
@@ -118,7 +120,7 @@ class MultistageTiling(Tiling):
             else {"promote": self.promotes(problem)}
         )
         constants = {
-            **self.common_constants(problem),
+            **self.common_constants(problem, device),
             **own,
             "warp_m": self.warp_m,
             "warp_n": self.warp_n,

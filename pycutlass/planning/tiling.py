@@ -53,7 +53,7 @@ class Tiling(ABC):
         """How it reads a (side 0) or b (side 1), or None if that must be repacked."""
 
     @abstractmethod
-    def blocks_per_sm(self, problem: Problem) -> int: ...
+    def blocks_per_sm(self, problem: Problem, device: DeviceInfo) -> int: ...
 
     @abstractmethod
     def kernel(self, problem: Problem, device: DeviceInfo) -> Kernel:
@@ -102,7 +102,7 @@ class Tiling(ABC):
     def rounds_to_tf32(self, problem: Problem) -> bool:
         return problem.may_round_to_tf32 and self.family != "simt"
 
-    def common_constants(self, problem: Problem) -> dict[str, Constant]:
+    def common_constants(self, problem: Problem, device: DeviceInfo) -> dict[str, Constant]:
         tf32 = self.rounds_to_tf32(problem)
         a, b = self.readings(problem)
         return {
@@ -113,7 +113,7 @@ class Tiling(ABC):
             "tile_m": self.m,
             "tile_n": self.n,
             "tile_k": self.k_bytes // problem.a.dtype.itemsize,
-            "blocks_per_sm": self.blocks_per_sm(problem),
+            "blocks_per_sm": self.blocks_per_sm(problem, device),
             "store_width": Enumerator(f"StoreWidth::{self.store_width(problem)}"),
             "grouped": problem.ends is not None,
             "windowed": problem.window is not None,

@@ -25,7 +25,8 @@ _WARPGROUPS = {
     "pingpong": {64: 2, 128: 2},
 }
 COOPERATING_WARPS = 8  # of a balanced kernel
-SHORT_K_BYTES = 8192
+_SHORT_K_BYTES = 8192
+_MOST_BYTES_TO_SHARE_AN_SM = 256 * 1024  # that one block loads
 
 
 class _Room(NamedTuple):
@@ -38,6 +39,7 @@ class _Room(NamedTuple):
 
 # By the number of warpgroups. Three with the full staging would cost the ring a stage.
 _ROOM = {1: _Room(192, 0, 4096), 2: _Room(192, 176, 4096), 3: _Room(128, 128, 2048)}
+_MOST_LINES_WITH_FULL_STAGING = 384  # any more would leave the ring three stages
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,9 @@ class WgmmaTiling(Tiling):
 
     @property
     def _room(self) -> _Room:
-        return _ROOM[self.warpgroups]
+        room = _ROOM[self.warpgroups]
+        is_large = self.m + self.n > _MOST_LINES_WITH_FULL_STAGING
+        return room._replace(staging_bytes=_ROOM[3].staging_bytes) if is_large else room
 
     def is_well_formed(self) -> bool:
         return (
@@ -157,17 +161,25 @@ class WgmmaTiling(Tiling):
     def stores_by_tma(self, problem: Problem) -> bool:
         return self.store_width(problem).startswith("tma")
 
-    def blocks_per_sm(self, problem: Problem) -> int:
+    def blocks_per_sm(self, problem: Problem, device: DeviceInfo) -> int:
         """Short work leaves half of the SM free, so that the next kernel can start loading."""
-        is_short = problem.k * problem.a.dtype.itemsize <= SHORT_K_BYTES
-        is_small = (self.m + self.n) * self.k_bytes <= 32 * 1024 and self.sum_registers(
-            problem
-        ) <= 56
-        return 2 if self.m <= 32 and is_short and is_small else 1
+        k_bytes, lines = problem.k * problem.a.dtype.itemsize, self.m + self.n
+        is_small = self.m <= 32 and lines * self.k_bytes <= 32 * 1024
+        if not is_small or k_bytes > _SHORT_K_BYTES or self.sum_registers(problem) > 56:
+            return 1
+        # With too few SMs spare, two of one wave's blocks often share one, and hold up the rest.
+        is_crowded = not problem.ends and 5 / 6 < self._items(problem) / self.places(device) <= 1
+        return 1 if is_crowded and lines * k_bytes > _MOST_BYTES_TO_SHARE_AN_SM else 2
+
+    def _items(self, problem: Problem) -> int:
+        return prod(problem.batch) * (
+            ceil_div(problem.m, self.m * self.cluster_m)
+            * ceil_div(problem.n, self.result_columns(problem) * self.cluster_n)
+        )
 
     def _shared_bytes(self, problem: Problem, device: DeviceInfo) -> int:
         """Each block costs 1 KiB more than it asks for."""
-        return (device.shared_bytes + 1024) // self.blocks_per_sm(problem) - 1024
+        return (device.shared_bytes + 1024) // self.blocks_per_sm(problem, device) - 1024
 
     def ring_stages(self, problem: Problem, device: DeviceInfo) -> int:
         """Leaving out the vectors, which seldom cost one."""
@@ -192,18 +204,14 @@ class WgmmaTiling(Tiling):
     def tails(self, problem: Problem, device: DeviceInfo) -> Tails | None:
         if not self.balanced:
             return None
-        items = prod(problem.batch) * (
-            ceil_div(problem.m, self.m * self.cluster_m)
-            * ceil_div(problem.n, self.n * self.cluster_n)
-        )
         stages = ceil_div(problem.k * problem.a.dtype.itemsize, self.k_bytes)
-        return share_tails(items, self.places(device), stages)
+        return share_tails(self._items(problem), self.places(device), stages)
 
     def kernel(self, problem: Problem, device: DeviceInfo) -> Kernel:
         window = problem.window
         shared_bytes = self._shared_bytes(problem, device)
         constants = {
-            **self.common_constants(problem),
+            **self.common_constants(problem, device),
             "a_line_bytes": window_line_bytes(window) if window else BLOCK_K_BYTES,
             "warpgroups": self.warpgroups,
             "teams": self._teams,

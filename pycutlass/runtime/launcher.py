@@ -20,7 +20,7 @@ from pycutlass.runtime.source import KernelSource, instantiate
 from pycutlass.runtime.tensor_maps import set_tensor_maps
 
 MOST_WORK_ITEMS = 2**31 - 1
-_PREFETCH_BYTES = 48 * 1024  # for each block
+_PREFETCH_BYTES = 48 * 1024  # for each SM
 
 
 def layout_of(step: Step) -> type[ctypes.Structure]:
@@ -116,7 +116,8 @@ class Launcher:
     def _lay_out_product(self, step: ProductStep) -> int:
         fields, problem, tiling = self._block.fields, step.problem, step.tiling
         cluster_blocks = prod(tiling.cluster)
-        together = self._driver.info.sm_count * tiling.blocks_per_sm(problem) // cluster_blocks
+        blocks_per_sm = tiling.blocks_per_sm(problem, self._driver.info)
+        together = self._driver.info.sm_count * blocks_per_sm // cluster_blocks
         block = (tiling.m, tiling.result_columns(problem))
         if problem.ends:
             work_items = self._set_groups(problem, tiling.m, block[1] * tiling.cluster[1])
@@ -134,11 +135,11 @@ class Launcher:
                 self._block.set_matrix(fields.form.up, problem.up)
             return work_items
         set_tensor_maps(self._block, problem, tiling)
-        self._set_cache_policy(problem, tiling)
+        self._set_cache_policy(problem, tiling, min(work_items, together))
         fields.tails.first_item = work_items
         if step.handover:
             self._set_tails(step.handover, tiling.k_bytes // problem.a.dtype.itemsize)
-        elif tiling.blocks_per_sm(problem) > 1 and not problem.ends:
+        elif blocks_per_sm > 1 and not problem.ends:
             fields.tails.helpers = self._place_holders(work_items, tiling)
         elif not (problem.ends or self._on_every_sm):
             # The fewest blocks that take no more waves. SMs left idle save the others power.
@@ -173,14 +174,15 @@ class Launcher:
         field.tiles = Divisor.of(tails.tiles)
         field.k_begin, field.k_length = tails.head * stage_k, tails.length * stage_k
 
-    def _set_cache_policy(self, problem: Problem, tiling: WgmmaTiling) -> None:
+    def _set_cache_policy(self, problem: Problem, tiling: WgmmaTiling, clusters: int) -> None:
         fields, out = self._block.fields, problem.out
         fields.epilogue.out_overflows_l2 = (
             problem.results * out.dtype.itemsize > self._driver.info.l2_bytes
         )
         fields.b_is_read_once = problem.tallest_group <= tiling.m * tiling.cluster_m
         lines = tiling.n if fields.b_is_read_once else tiling.m + tiling.n
-        fields.prefetch_k = _PREFETCH_BYTES // (lines * problem.b.dtype.itemsize)
+        sharing_an_sm = ceil_div(clusters, tiling.places(self._driver.info))
+        fields.prefetch_k = _PREFETCH_BYTES // (sharing_an_sm * lines * problem.b.dtype.itemsize)
 
     def _swizzle(
         self,
