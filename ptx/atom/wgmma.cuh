@@ -14,6 +14,9 @@ class WgmmaAtom {
   static constexpr int n = Config::tile_n;
   static constexpr int steps = 4;                                     // instructions to a block
   static constexpr int slabs_at_once = slabs * n <= 192 ? slabs : 1;  // as registers allow
+  // A lone warpgroup has no other to use the tensor cores while it adds up float8 products.
+  static constexpr bool alternates =
+      Config::promote && Config::warpgroups == 1 && Config::tile_k > 128 && n <= 128;
 
  public:
   using Sum = SumOf<A>;
@@ -31,7 +34,9 @@ class WgmmaAtom {
   // One that runs behind calls `on_previous_read` as soon as the stage before is done with.
   template <int depth, int a_bytes, int block_bytes, class Callback>
   DEVICE void start(uint32 stage, bool first, Callback on_previous_read) {
-    if constexpr (Config::promote) {
+    if constexpr (alternates) {
+      multiply_beside_adding<depth, a_bytes, block_bytes>(stage);
+    } else if constexpr (Config::promote) {
 #pragma unroll
       for (int i = 0; i < depth * slabs; i += slabs_at_once) {
         const uint32 block = stage + i / slabs * block_bytes;
@@ -58,16 +63,23 @@ class WgmmaAtom {
   // Whether `start` returns with its stage still being read.
   static constexpr bool runs_behind = !Config::promote;
 
-  DEVICE void wait_for_all() {
-    isa::wgmma_wait<0>();
+  DEVICE void finish() {
+    if constexpr (alternates) add(sums_[0], products_[1]);
+    if constexpr (runs_behind) {
+      isa::wgmma_wait<0>();
 #pragma unroll
-    for (int slab = 0; slab < slabs; ++slab) isa::pin_registers(sums_[slab]);
+      for (int slab = 0; slab < slabs; ++slab) isa::pin_registers(sums_[slab]);
+    }
   }
 
   DEVICE void clear() {
     if constexpr (Config::promote) {
 #pragma unroll
       for (int i = 0; i < slabs * n / 2; ++i) sums_[i % slabs][i / slabs] = 0;
+    }
+    if constexpr (alternates) {
+#pragma unroll
+      for (uint32& product : products_[1]) product = 0;
     }
   }
 
@@ -124,6 +136,26 @@ class WgmmaAtom {
     }
   }
 
+  // Each block is added up while the next is multiplied, the last one in the next stage. That one
+  // must be done before this returns, or ptxas serialises every wgmma.
+  template <int depth, int a_bytes, int block_bytes>
+  DEVICE void multiply_beside_adding(uint32 stage) {
+    static_assert(depth % 2 == 0 && slabs == 1);
+#pragma unroll
+    for (int i = 0; i < depth; ++i) {
+      const uint32 block = stage + i * block_bytes;
+      isa::wgmma_fence();
+      multiply<0, steps>(products_[i % 2], block, block + a_bytes, 0, true);
+      isa::wgmma_commit();
+      if (i > 0) isa::wgmma_wait<1>();
+      isa::pin_registers(products_[1 - i % 2]);
+      add(sums_[0], products_[1 - i % 2]);
+      isa::pin_registers(sums_[0]);
+    }
+    isa::wgmma_wait<0>();
+    isa::pin_registers(products_[1]);
+  }
+
   static DEVICE void add(uint32 (&sums)[n / 2], const uint32 (&product)[n / 2]) {
 #pragma unroll
     for (int i = 0; i < n / 2; ++i) {
@@ -134,6 +166,7 @@ class WgmmaAtom {
 
   int first_slab_;
   uint32 sums_[slabs][n / 2];
+  uint32 products_[2][n / 2];  // if it alternates
 };
 
 }  // namespace pycutlass

@@ -100,10 +100,8 @@ class TmaRing {
       k += Config::tile_k;
     } while (k < tile.k_length);
     on_last_started();
-    if constexpr (Atom::runs_behind) {
-      atom.wait_for_all();
-      release(previous);
-    }
+    atom.finish();
+    if constexpr (Atom::runs_behind) release(previous);
   }
 
   // Steps over a tile that is another team's.

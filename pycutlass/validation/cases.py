@@ -157,7 +157,11 @@ def _splits_and_swaps() -> Iterator[Case]:
     for schedule in ("pingpong_cluster2x1", "cooperative_cluster1x2"):
         kernel = f"wgmma_128x128x128_{schedule}"
         yield Case(f"{kernel}_split3", "bfloat16", "bfloat16", "float32", "columns", "rows")
-    for kernel in ("128x128x128_pingpong", "256x80x128_cooperative_swapped_placed"):
+    for kernel in (
+        "128x128x128_pingpong",
+        "256x80x128_cooperative_swapped_placed",
+        "64x88x256_solo_cluster4x1_swapped",
+    ):
         yield Case(f"wgmma_{kernel}", "float8_e4m3fn", "float8_e4m3fn", "bfloat16")
 
 

@@ -81,7 +81,7 @@ BUGS = {
     "missing wait for the last product": Bug(
         WGMMA,
         SPECIALIZED,
-        r"atom\.wait_for_all\(\);",
+        r"atom\.finish\(\);",
         symptom="exited before a wait covered its wgmma",
     ),
     "staging buffer reused early": Bug(
