@@ -51,7 +51,7 @@ def test_only_a_placed_kernel_trades_places_and_waits_for_an_idle_gpu(placed):
 
 def test_every_place_is_taken_once_and_helpers_stay_first(random):
     for _ in range(300):
-        cluster = [(1, 1), (2, 1), (1, 2)][random.integers(3)]
+        cluster = [(1, 1), (2, 1), (1, 2), (4, 1)][random.integers(4)]
         clusters = int(random.integers(1, 144 // max(cluster) + 1))
         helpers = int(random.integers(clusters))
         extents, block = random.integers(1, 9000, 2).tolist(), random.integers(64, 257, 2).tolist()
@@ -73,3 +73,8 @@ def test_sixteen_blocks_in_a_row_get_a_square_of_tiles():
 def test_pairs_that_are_dealt_to_one_gpc_get_neighbouring_tiles():
     order = order_of_places(66, 0, Strips((6, 11), side=1, width=11), (128, 128), 2)
     assert [order[pair] for pair in (4, 12, 20, 28, 36, 43, 50, 57, 64)] == list(range(9))
+
+
+def test_fours_are_dealt_to_the_gpcs_from_the_first_one_on():
+    order = order_of_places(30, 0, Strips((2, 15), side=1, width=15), (64, 80), 4)
+    assert [order[four] for four in (0, 8, 16, 23, 1)] == list(range(5))

@@ -135,7 +135,7 @@ def test_what_depends_on_the_layout_of_gpcs_is_offered_only_where_that_is_known(
     ranked = rank(problem, replace(CARDS["sm_90a"], sm_count=sms))
     kinds = {(max(choice.tiling.cluster), choice.placed) for choice in ranked}
     everywhere = {(1, False), (1, True), (2, False)}
-    assert kinds - everywhere == ({(2, True), (4, False)} if sms == 132 else set())
+    assert kinds - everywhere == ({(2, True), (4, False), (4, True)} if sms == 132 else set())
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@
 namespace pycutlass {
 
 // The last pieces, as many as fit in `spare_registers`, are worked out but held back. A persistent
-// kernel sends them once the tensor cores have started on the next tile.
+// kernel sends them once the tensor cores have started on the next tile, if there is one.
 template <class Config, class Atom, int spare_registers = 0>
 class WarpEpilogue {
   using Rows = typename Atom::Rows;
@@ -36,7 +36,7 @@ class WarpEpilogue {
                       char* staging)
       : atom_(atom), parameters_(parameters), store_(parameters, map, staging) {}
 
-  DEVICE void run(const TileVectors<Config>& vectors, const Tile& tile) {
+  DEVICE void run(const TileVectors<Config>& vectors, const Tile& tile, bool is_last = true) {
     send_all_held();
     tile_ = tile;
     const Arithmetic<Config> arithmetic(parameters_, vectors, tile);
@@ -49,9 +49,15 @@ class WarpEpilogue {
       if (is_inside(index)) send(piece, index);
     }
 #pragma unroll
-    for (int i = 0; i < held; ++i) work_out(held_[i], pieces - held + i, arithmetic);
-    unsent_ = held;
+    for (int index = pieces - held; index < pieces; ++index) {
+      Piece& piece = held_[index - (pieces - held)];
+      work_out(piece, index, arithmetic);
+      if (is_last && is_inside(index)) send(piece, index);
+    }
+    unsent_ = is_last ? 0 : held;
   }
+
+  DEVICE bool holds_any() const { return held > 0 && unsent_ > 0; }
 
   DEVICE void send_one_held() {
     if constexpr (held > 0) {
@@ -138,7 +144,7 @@ class WarpEpilogue {
 
   DEVICE void send_all_held() {
 #pragma unroll 1
-    while (held > 0 && unsent_ > 0) send_one_held();
+    while (holds_any()) send_one_held();
   }
 
   const Atom& atom_;

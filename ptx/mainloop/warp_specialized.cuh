@@ -76,29 +76,35 @@ class TmaRing {
     }
   }
 
-  // Sums the tile into the atom. It calls `meanwhile` when the tensor cores have work in hand, and
-  // `on_last_started` once they have all of it.
+  // Sums the tile into the atom. While the tensor cores have work in hand, it calls `meanwhile` until
+  // that returns false. It calls `on_last_started` once they have all of it.
   template <class Atom, class Meanwhile, class Callback>
   DEVICE void consume(Atom& atom, const Tile& tile, Meanwhile meanwhile, Callback on_last_started) {
     atom.clear();
     int previous = -1;
     int k = 0;
-#pragma unroll 1
-    do {
+    const auto step = [&](bool first) {
       isa::mbarrier_wait(&barriers_.full[stage_], lap_);
       atom.template start<Stage::depth, Stage::StreamA::block_bytes, Stage::block_bytes>(
-          isa::shared_address(ring_) + stage_ * Stage::bytes, k == 0, [&] {
-            if (k > 0) release(previous);
+          isa::shared_address(ring_) + stage_ * Stage::bytes, first, [&] {
+            if (!first) release(previous);
           });
       if constexpr (Atom::runs_behind) {
         previous = stage_;
       } else {
         release(stage_);
       }
-      meanwhile();
       advance();
       k += Config::tile_k;
-    } while (k < tile.k_length);
+    };
+    // The first steps go apart, which keeps their tests out of the steady loop.
+    if constexpr (Atom::runs_behind) {
+#pragma unroll 1
+      do step(k == 0);
+      while (meanwhile() && k < tile.k_length);
+    }
+#pragma unroll 1
+    while (k < tile.k_length) step(false);
     on_last_started();
     atom.finish();
     if constexpr (Atom::runs_behind) release(previous);

@@ -38,6 +38,10 @@ class PersistentSchedule {
     }
   }
 
+  DEVICE bool is_surely_last() const {
+    return !Config::balanced && item_ + places() >= uint32(raster_.work_items);
+  }
+
   DEVICE bool is_tail() const { return Config::balanced && item_ >= raster_.work_items; }
   DEVICE int tail() const { return item_ - raster_.work_items; }
 

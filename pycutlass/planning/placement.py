@@ -14,10 +14,10 @@ GPC_BLOCKS = 16
 MOST_PLACES = 144  # the SMs of a whole Hopper chip
 
 # Single blocks fill one GPC after another. Clusters are dealt out instead, and on a card of this
-# many SMs they go to four lone pairs of SMs, then round eight GPCs until the small one is full, and
-# then round the other seven.
+# many SMs they go to four lone pairs of SMs if they fit, then round eight GPCs until the small one
+# is full, and then round the other seven.
 _SMS_WITH_KNOWN_GPCS = 132
-_LONE_PAIRS, _GPCS, _SMALL_GPC_PAIRS = 4, 8, 4
+_LONE_PAIRS, _GPCS, _SMALL_GPC_SMS = 4, 8, 8
 
 
 def has_known_gpcs(device: DeviceInfo) -> bool:
@@ -43,7 +43,9 @@ def order_of_places(
         for places in (range(helpers), range(helpers, clusters))
         if places
         for place in (
-            _of_pairs(places) if cluster_blocks > 1 else _of_singles(places, strips, block)
+            _of_clusters(places, cluster_blocks)
+            if cluster_blocks > 1
+            else _of_singles(places, strips, block)
         )
     ]
 
@@ -59,15 +61,16 @@ def _of_singles(places: range, strips: Strips, block: tuple[int, int]) -> list[i
     return sorted(places, key=along_bands)
 
 
-def _of_pairs(places: range) -> list[int]:
-    """What a pair multicasts gains little more, so a GPC's pairs just follow the strip's rows."""
-    by_gpc = sorted(places, key=_gpc_of_pair)
+def _of_clusters(places: range, blocks: int) -> list[int]:
+    """What a cluster multicasts gains little more, so a GPC's just follow the strip's rows."""
+    by_gpc = sorted(places, key=lambda place: _gpc_of_cluster(place, blocks))
     return [places[by_gpc.index(place)] for place in places]
 
 
-def _gpc_of_pair(place: int) -> int:
-    """The deal may start at any GPC, so one's later pairs may be counted with its neighbour."""
-    dealt, before_one_is_full = place - _LONE_PAIRS, _GPCS * _SMALL_GPC_PAIRS
+def _gpc_of_cluster(place: int, blocks: int) -> int:
+    """The deal may start at any GPC, so one's later clusters may be counted with its neighbour."""
+    dealt = place - _LONE_PAIRS * (blocks == 2)
+    before_one_is_full = _GPCS * _SMALL_GPC_SMS // blocks
     if dealt < 0:
         return _GPCS - 1
     if dealt < before_one_is_full:

@@ -152,7 +152,6 @@ class Launcher:
         if step.placed:
             order = order_of_places(clusters, fields.tails.helpers, strips, block, cluster_blocks)
             fields.placement.is_used, fields.placement.places[:clusters] = True, order
-            fields.prefetch_k = 0  # there is no wait to fill
         return clusters * cluster_blocks
 
     def _place_holders(self, work_items: int, tiling: WgmmaTiling) -> int:

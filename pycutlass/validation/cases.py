@@ -160,7 +160,7 @@ def _splits_and_swaps() -> Iterator[Case]:
     for kernel in (
         "128x128x128_pingpong",
         "256x80x128_cooperative_swapped_placed",
-        "64x88x256_solo_cluster4x1_swapped",
+        "64x88x256_solo_cluster4x1_swapped_placed",
     ):
         yield Case(f"wgmma_{kernel}", "float8_e4m3fn", "float8_e4m3fn", "bfloat16")
 

@@ -76,7 +76,7 @@ BUGS = {
         r"\2 \1",
     ),
     "stage never released": Bug(
-        WGMMA, SPECIALIZED, r"if \(k > 0\) release\(previous\);", symptom="deadlock"
+        WGMMA, SPECIALIZED, r"if \(!first\) release\(previous\);", symptom="deadlock"
     ),
     "missing wait for the last product": Bug(
         WGMMA,
