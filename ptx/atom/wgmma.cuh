@@ -14,11 +14,11 @@ class WgmmaAtom {
   static constexpr int n = Config::tile_n;
   static constexpr int steps = 4;                                     // instructions to a block
   static constexpr int slabs_at_once = slabs * n <= 192 ? slabs : 1;  // as registers allow
+
+ public:
   // A lone warpgroup has no other to use the tensor cores while it adds up float8 products.
   static constexpr bool alternates =
       Config::promote && Config::warpgroups == 1 && Config::tile_k > 128 && n <= 128;
-
- public:
   using Sum = SumOf<A>;
   using Rows = Spread<16 * slabs, 8, 1>;
   using Columns = Spread<n, 4, 2>;
@@ -31,16 +31,18 @@ class WgmmaAtom {
         first_slab_(first_slab) {}
 
   // Starts on `depth` blocks, each 128 bytes of K of A and then of B. `first` begins a new sum.
-  // One that runs behind calls `on_previous_read` as soon as the stage before is done with.
+  // It calls `on_busy` once, with the stage before done with and the tensor cores at work.
   template <int depth, int a_bytes, int block_bytes, class Callback>
-  DEVICE void start(uint32 stage, bool first, Callback on_previous_read) {
+  DEVICE void start(uint32 stage, bool first, Callback on_busy) {
     if constexpr (alternates) {
-      multiply_beside_adding<depth, a_bytes, block_bytes>(stage);
+      multiply_beside_adding<depth, a_bytes, block_bytes>(stage, on_busy);
     } else if constexpr (Config::promote) {
 #pragma unroll
       for (int i = 0; i < depth * slabs; i += slabs_at_once) {
         const uint32 block = stage + i / slabs * block_bytes;
-        multiply_and_add(block, block + a_bytes, i % slabs);
+        multiply_and_add(block, block + a_bytes, i % slabs, [&] {
+          if (i + slabs_at_once == depth * slabs) on_busy();
+        });
       }
     } else {
       // Issuing blocks while the tensor cores' queue is full. So the wait comes after just enough
@@ -49,7 +51,7 @@ class WgmmaAtom {
       multiply<0, steps / 2>(sums_[0], stage, stage + a_bytes, 0, first);
       isa::wgmma_commit();
       isa::wgmma_wait<1>();
-      on_previous_read();
+      on_busy();
       multiply<steps / 2, steps>(sums_[0], stage, stage + a_bytes, 0, false);
 #pragma unroll
       for (int i = 1; i < depth * slabs; ++i) {
@@ -120,7 +122,8 @@ class WgmmaAtom {
 
   // float8 sums keep about 14 bits inside the tensor core, so each block is added up outside.
   // The next slab or another warpgroup has the tensor cores meanwhile.
-  DEVICE void multiply_and_add(uint32 a, uint32 b, int slab) {
+  template <class Callback>
+  DEVICE void multiply_and_add(uint32 a, uint32 b, int slab, Callback on_busy) {
     uint32 products[slabs_at_once][n / 2];
     isa::wgmma_fence();
 #pragma unroll
@@ -128,6 +131,7 @@ class WgmmaAtom {
       multiply<0, steps>(products[i], a, b, slab + i, true);
       isa::wgmma_commit();
     }
+    on_busy();
 #pragma unroll
     for (int i = 0; i < slabs_at_once; ++i) {
       i + 1 < slabs_at_once ? isa::wgmma_wait<1>() : isa::wgmma_wait<0>();
@@ -138,8 +142,8 @@ class WgmmaAtom {
 
   // Each block is added up while the next is multiplied, the last one in the next stage. That one
   // must be done before this returns, or ptxas serialises every wgmma.
-  template <int depth, int a_bytes, int block_bytes>
-  DEVICE void multiply_beside_adding(uint32 stage) {
+  template <int depth, int a_bytes, int block_bytes, class Callback>
+  DEVICE void multiply_beside_adding(uint32 stage, Callback on_busy) {
     static_assert(depth % 2 == 0 && slabs == 1);
 #pragma unroll
     for (int i = 0; i < depth; ++i) {
@@ -152,6 +156,7 @@ class WgmmaAtom {
       add(sums_[0], products_[1 - i % 2]);
       isa::pin_registers(sums_[0]);
     }
+    on_busy();
     isa::wgmma_wait<0>();
     isa::pin_registers(products_[1]);
   }

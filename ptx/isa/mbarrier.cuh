@@ -46,4 +46,17 @@ DEVICE void mbarrier_wait(uint64* barrier, int parity) {
       : "memory");
 }
 
+// Whether `mbarrier_wait` would return at once. If so, this has the same effect.
+DEVICE bool mbarrier_test(uint64* barrier, int parity) {
+  uint32 done;
+  asm volatile(
+      "{ .reg .pred done;\n"
+      "  mbarrier.test_wait.parity.shared::cta.b64 done, [%1], %2;\n"
+      "  selp.u32 %0, 1, 0, done; }"
+      : "=r"(done)
+      : "r"(shared_address(barrier)), "r"(parity)
+      : "memory");
+  return done;
+}
+
 }  // namespace pycutlass::isa

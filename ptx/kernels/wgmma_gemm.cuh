@@ -210,7 +210,11 @@ struct WgmmaGemm {
       if constexpr (teams > 1) isa::mbarrier_wait(&team.turn, own == 0 ? parity ^ 1 : parity);
       isa::wait_for_previous_kernel();
       ring.consume(
-          atom, tile, [&] { epilogue.send_one_held(); return epilogue.holds_any(); },
+          atom, tile,
+          [&] {
+            epilogue.send_one_held();
+            return epilogue.holds_any();
+          },
           [&] {
             if (teams > 1 && isa::lane_index() == 0)
               isa::mbarrier_arrive(&memory.team[teams - 1 - own].turn);

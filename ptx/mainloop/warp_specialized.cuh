@@ -76,29 +76,37 @@ class TmaRing {
     }
   }
 
-  // Sums the tile into the atom. While the tensor cores have work in hand, it calls `meanwhile` until
-  // that returns false. It calls `on_last_started` once they have all of it.
+  // Sums the tile into the atom. While the tensor cores have work in hand, it calls `meanwhile`
+  // until that returns false. It calls `on_last_started` once they have all of it.
   template <class Atom, class Meanwhile, class Callback>
   DEVICE void consume(Atom& atom, const Tile& tile, Meanwhile meanwhile, Callback on_last_started) {
     atom.clear();
     int previous = -1;
     int k = 0;
+    bool is_full = false;
     const auto step = [&](bool first) {
-      isa::mbarrier_wait(&barriers_.full[stage_], lap_);
+      const int current = stage_;
+      if (!is_full) isa::mbarrier_wait(&barriers_.full[stage_], lap_);
       atom.template start<Stage::depth, Stage::StreamA::block_bytes, Stage::block_bytes>(
-          isa::shared_address(ring_) + stage_ * Stage::bytes, first, [&] {
-            if (!first) release(previous);
+          isa::shared_address(ring_) + current * Stage::bytes, first, [&] {
+            if constexpr (Atom::runs_behind) {
+              if (!first) release(previous);
+            } else {
+              // Later, the tensor cores would be idle for as long as the barrier takes to answer.
+              advance();
+              is_full = isa::mbarrier_test(&barriers_.full[stage_], lap_);
+            }
           });
       if constexpr (Atom::runs_behind) {
-        previous = stage_;
+        previous = current;
+        advance();
       } else {
-        release(stage_);
+        release(current);
       }
-      advance();
       k += Config::tile_k;
     };
     // The first steps go apart, which keeps their tests out of the steady loop.
-    if constexpr (Atom::runs_behind) {
+    if constexpr (Atom::runs_behind || Atom::alternates) {
 #pragma unroll 1
       do step(k == 0);
       while (meanwhile() && k < tile.k_length);

@@ -91,7 +91,11 @@ struct MbarrierRelay {
         isa::mbarrier_arrive(&memory.full);
       } else if (warp == 1) {
         isa::mbarrier_wait(&memory.full, load % 2);
-        write_item(output, 32 * load + lane, isa::load_shared<uint32>(&memory.slot[lane]));
+        // This phase has ended, and the next cannot have.
+        if (isa::mbarrier_test(&memory.full, load % 2) &&
+            !isa::mbarrier_test(&memory.full, (load + 1) % 2)) {
+          write_item(output, 32 * load + lane, isa::load_shared<uint32>(&memory.slot[lane]));
+        }
         for (int rank = 0; rank < 2; ++rank) isa::mbarrier_arrive_at(&memory.empty, rank);
       }
     }

@@ -76,7 +76,7 @@ class WgmmaTiling(Tiling):
 
     @property
     def can_be_placed(self) -> bool:
-        return self.schedule != "solo"
+        return self.schedule != "solo" or self.runs_in_fours
 
     def is_well_formed(self) -> bool:
         return (

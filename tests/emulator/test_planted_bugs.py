@@ -66,13 +66,13 @@ BUGS = {
     "missing wait for a full stage": Bug(
         WGMMA,
         SPECIALIZED,
-        r"isa::mbarrier_wait\(&barriers_\.full\[stage_\], lap_\);",
+        r"if \(!is_full\) isa::mbarrier_wait\(&barriers_\.full\[stage_\], lap_\);",
         symptom=f"{WRONG_ANSWER}|mbarrier_arrive on a phase",
     ),
     "early stage release": Bug(
         WGMMA,
         "atom/wgmma.cuh",
-        r"(isa::wgmma_wait<1>\(\);)\s+(on_previous_read\(\);)",
+        r"(isa::wgmma_wait<1>\(\);)\s+(on_busy\(\);)",
         r"\2 \1",
     ),
     "stage never released": Bug(

@@ -75,6 +75,17 @@ def test_a_tma_load_is_poison_until_its_barrier_is_waited_for(snippets):
     assert snippets.run(body)[:2] == [POISON, 2 * 32 + 4]
 
 
+def test_a_barrier_that_is_found_full_has_its_load_landed(snippets):
+    body = """
+      mbarrier_init(barrier, 1);
+      data[0] = mbarrier_test(barrier, 0);
+      mbarrier_arrive_expecting(barrier, 128);
+      tma_load(shared, map, {4, 2}, barrier);
+      data[1] = mbarrier_test(barrier, 0);
+      data[2] = shared[0];"""
+    assert snippets.run(body)[:3] == [0, 1, 2 * 32 + 4]
+
+
 def test_a_tma_store_writes_at_its_wait(snippets):
     body = """
       shared[0] = 5;

@@ -29,6 +29,12 @@ void land_loads(Mbarrier& barrier) {
   barrier.loads.erase(barrier.loads.begin(), load);
 }
 
+bool has_ended(Mbarrier& barrier, int parity) {
+  if (parity != 0 && parity != 1) fault("an mbarrier has no phase of parity %d", parity);
+  if (barrier.parity == parity) land_loads(barrier);
+  return barrier.parity != parity;
+}
+
 }  // namespace
 
 void wake_waiters(Mbarrier& barrier) {
@@ -71,12 +77,14 @@ void mbarrier_arrive(uint64* word, int rank, int expected_bytes) {
   wake_waiters(barrier);
 }
 
+bool mbarrier_test(uint64* word, int parity) {
+  return has_ended(find_mbarrier(word, *self->block, "mbarrier_test"), parity);
+}
+
 void mbarrier_wait(uint64* word, int parity) {
-  if (parity != 0 && parity != 1) fault("mbarrier_wait for parity %d", parity);
   while (true) {
     Mbarrier& barrier = find_mbarrier(word, *self->block, "mbarrier_wait");
-    if (barrier.parity == parity) land_loads(barrier);
-    if (barrier.parity != parity) return;
+    if (has_ended(barrier, parity)) return;
     barrier.waiters.push_back(self);
     self->waiting_on = word;
     block_in("mbarrier_wait");

@@ -40,6 +40,7 @@ void cp_async_wait(int pending);
 
 void mbarrier_init(uint64* barrier, int arrivals);
 void mbarrier_arrive(uint64* barrier, int rank, int expected_bytes);
+bool mbarrier_test(uint64* barrier, int parity);
 void mbarrier_wait(uint64* barrier, int parity);
 
 struct BoxOrigin {

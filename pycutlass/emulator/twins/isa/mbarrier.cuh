@@ -5,6 +5,7 @@
 namespace pycutlass::isa {
 
 using machine::mbarrier_init;
+using machine::mbarrier_test;
 using machine::mbarrier_wait;
 
 // There is one view of memory here, so no fence has anything to do.
