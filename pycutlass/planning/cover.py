@@ -1,6 +1,6 @@
 """How a tiling covers a problem with waves of tiles."""
 
-from math import ceil, prod
+from math import ceil, prod, sqrt
 from statistics import fmean
 from typing import NamedTuple
 
@@ -10,6 +10,8 @@ from pycutlass.model.view import ceil_div
 from pycutlass.planning.strips import Strips, cut_strips
 from pycutlass.planning.tails import Tails
 from pycutlass.planning.tiling import Tiling
+
+_GROUP_SPREAD = 0.25  # the rows of tiles by which one group misses its likely count
 
 
 class Cover(NamedTuple):
@@ -42,7 +44,8 @@ def cover_of(problem: Problem, tiling: Tiling, slices: int, device: DeviceInfo) 
     if problem.ends:
         likely = matrices * _mean_tiles(rows / tiling.m) * strips.counts[1]
         # The true count is on the device, so a wave that would only just do is not relied on.
-        waves = fmean(ceil(likely * luck / places) for luck in (0.85, 0.95, 1.05, 1.15))
+        spread = _GROUP_SPREAD * sqrt(matrices) * strips.counts[1]
+        waves = fmean(ceil((likely + luck * spread) / places) for luck in (-1.5, -0.5, 0.5, 1.5))
         return Cover(strips, likely, slices, places, blocks_per_sm, waves, stages)
     items = max(matrices * prod(strips.counts) * slices, 1)
     tails = tiling.tails(problem, device)
