@@ -30,6 +30,8 @@ class _Fit:
     tensor: float = 0.874
     promotion: float = 0.932
     promotion_wait: float = 25.4  # more, over the tile's width
+    alternating_promotion: float = 1.02
+    alternating_wait: float = 20.7
     solo_promotion: float = 1.65
     idle_gain: float = 0.249  # idle SMs leave the others power
 
@@ -57,7 +59,7 @@ class _Fit:
 
     # Times a whole stage.
     pair_stage: float = 1.02
-    four_stage: float = 0.962
+    four_stage: float = 1.02
 
     # Cycles of an epilogue.
     tile: float = 616.0

@@ -53,8 +53,7 @@ class WgmmaCycles:
         problem, rows = self._problem, max(tiling.m, 64)
         tensor = FIT.tensor * rows * tiling.n / 32 * (1 - FIT.idle_gain * (1 - cover.busy))
         if tiling.promotes(problem):
-            overlapped = FIT.promotion + FIT.promotion_wait / tiling.n
-            tensor *= overlapped if tiling.schedule == "cooperative" else FIT.solo_promotion
+            tensor *= _promotion(tiling)
         shared = FIT.shared_read * rows / 64 * (64 + tiling.n)
 
         blocks, depth = prod(tiling.cluster), tiling.k_bytes // BLOCK_K_BYTES
@@ -74,6 +73,15 @@ class WgmmaCycles:
         bound = slowest(FIT.sharpness, tensor, shared, load, l2, waiting)
         bound += FIT.request_power * asked * cover.busy
         return depth * bound * {1: 1, 2: FIT.pair_stage, 4: FIT.four_stage}[blocks]
+
+
+def _promotion(tiling: WgmmaTiling) -> float:
+    """How much longer the tensor cores take when float8 products are added up outside them."""
+    if tiling.schedule == "cooperative":
+        return FIT.promotion + FIT.promotion_wait / tiling.n
+    if tiling.schedule == "solo" and tiling.k_bytes > BLOCK_K_BYTES:  # see WgmmaAtom::alternates
+        return FIT.alternating_promotion + FIT.alternating_wait / tiling.n
+    return FIT.solo_promotion
 
 
 def _requests(

@@ -45,7 +45,8 @@ def cases():
         yield Case(f"{kernel}_split3")
     yield Case(KERNELS["mma"], *["float64"] * 3, epilogue="residual", activation="gelu")
     yield Case("wgmma_64x64x256_solo_cluster4x1_swapped", out="bfloat16", epilogue="linear")
-    yield Case("wgmma_128x128x128_pingpong", "float8_e4m3fn", "float8_e4m3fn", "bfloat16")
+    for name in ("128x128x128_pingpong", "64x72x256_solo_cluster4x1_placed"):
+        yield Case(f"wgmma_{name}", "float8_e4m3fn", "float8_e4m3fn", "bfloat16")
     yield Case("wgmma_128x128x128_cooperative_cluster2x1")
     yield Case("wgmma_128x128x128_cooperative_balanced", out="bfloat16", epilogue="linear")
     yield Case("wgmma_128x144x128_cooperative_cluster1x2_swapped", odd_columns=True)
