@@ -13,9 +13,9 @@ from pycutlass.planning.strips import Strips, cut_strips
 from pycutlass.runtime.launcher import Launcher
 
 
-def launcher_of(kernel, m, n):
+def launcher_of(kernel, m, n, k=4096):
     """Its `launch` is the options that the driver was given."""
-    (step,) = planned_for("sm_90a", "int8", m, n, 4096, kernel=kernel)[1].steps
+    (step,) = planned_for("sm_90a", "int8", m, n, k, kernel=kernel)[1].steps
     card = SimpleNamespace(
         info=CARDS["sm_90a"],
         prepare=lambda source, blocks, **options: options,
@@ -68,6 +68,14 @@ def test_sixteen_blocks_in_a_row_get_a_square_of_tiles():
             *(divmod(place, 16) for place in order[first : first + 16]), strict=True
         )
         assert (max(rows) - min(rows), max(columns) - min(columns)) == (3, 3)
+
+
+@pytest.mark.parametrize(
+    ("placed", "m", "width"), [(True, 1792, 14), (False, 1792, 7), (True, 3584, 7)]
+)
+def test_a_lone_wave_of_placed_blocks_is_one_strip(placed, m, width):
+    launcher = launcher_of("wgmma_128x80x128_cooperative" + "_placed" * placed, m, 677, 14336)
+    assert launcher.pack(defaultdict(int)).raster.strip_width.value == width
 
 
 def test_pairs_that_are_dealt_to_one_gpc_get_neighbouring_tiles():

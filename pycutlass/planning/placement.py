@@ -4,7 +4,7 @@ L2 serves one line to several SMs of a GPC at once, so a GPC's blocks should wor
 tiles. On an idle GPU, Hopper hands out blocks in a fixed order. Only speed depends on that.
 """
 
-from math import sqrt
+from math import prod, sqrt
 
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.view import ceil_div
@@ -22,6 +22,13 @@ _LONE_PAIRS, _GPCS, _SMALL_GPC_SMS = 4, 8, 8
 
 def has_known_gpcs(device: DeviceInfo) -> bool:
     return device.sm_count == _SMS_WITH_KNOWN_GPCS
+
+
+def placed_strips(strips: Strips, places: int, cluster_blocks: int) -> Strips:
+    """A lone wave has no later one to keep L2 for, and a strip's edge would tear its patches."""
+    if cluster_blocks == 1 and prod(strips.counts) <= places:
+        return strips._replace(width=strips.counts[strips.side])
+    return strips
 
 
 def band_depth(strips: Strips, block: tuple[int, int], at_once: int) -> int:

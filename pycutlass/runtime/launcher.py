@@ -9,7 +9,7 @@ from pycutlass.model.kernel import Kernel
 from pycutlass.model.problem import Problem
 from pycutlass.model.view import ceil_div
 from pycutlass.model.window import Window
-from pycutlass.planning.placement import order_of_places
+from pycutlass.planning.placement import order_of_places, placed_strips
 from pycutlass.planning.steps import FinishStep, Handover, PadStep, PassStep, ProductStep, Step
 from pycutlass.planning.strips import Strips, cut_strips
 from pycutlass.planning.wgmma import WgmmaTiling
@@ -126,6 +126,8 @@ class Launcher:
             work_items = self._set_groups(problem, tiling.m, block[1] * tiling.cluster[1])
         else:
             strips = self._strips(problem, block, tiling.cluster, together, step.slices)
+            if step.placed:
+                strips = placed_strips(strips, together, cluster_blocks)
             fields.raster = _raster(problem, strips, step.slices)
             fields.raster.slice_k, fields.raster.k = min(step.slice_k, problem.k), problem.k
             work_items = fields.raster.work_items
