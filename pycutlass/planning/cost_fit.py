@@ -46,6 +46,7 @@ class _Fit:
 
     # How well a GPC's requests merge.
     overhang: float = 0.123  # the rows and columns of tiles by which it misses a neat patch
+    thinning: float = 0.33  # how fast a GPC's clusters lose neighbours as the card empties
     tail_merging: float = 1.17  # times the lines, where helpers work on another stretch of K
     drift: float = 0.751  # the part of placing's gain that single blocks lose after the first wave
     crowding: float = 0.613  # the power of the busy share of the SMs by which L2 slows
@@ -73,6 +74,8 @@ class _Fit:
     shifted_piece: float = 438.0  # for each whole piece of unaligned rows
     handover: float = 1510.0
     handover_sum: float = 0.1
+    next_tail: float = 900.0  # for each of a tile's tails after the first
+    next_round: float = 540.0  # for each of a helper's
 
     # Powers for `slowest`.
     sharpness: float = 6.05

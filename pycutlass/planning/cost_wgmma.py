@@ -8,6 +8,7 @@ from pycutlass.planning.cost_fit import FIT, slowest
 from pycutlass.planning.cover import Cover
 from pycutlass.planning.placement import GPC_BLOCKS, band_depth
 from pycutlass.planning.ring import shared_bytes_of_block
+from pycutlass.planning.tails import Tails
 from pycutlass.planning.tiling import has_whole_chunks
 from pycutlass.planning.tma import BLOCK_K_BYTES, window_line_bytes
 from pycutlass.planning.wgmma import WgmmaTiling
@@ -28,8 +29,7 @@ class WgmmaCycles:
             turn = slowest(FIT.turn_sharpness, multiply + FIT.turn, (multiply + ending) / 2)
             return (cover.waves - 1) * turn + multiply + ending
         if cover.tails:
-            sums = (1 + cover.tails.per_tile) * tiling.m * tiling.n
-            handover = FIT.handover + FIT.handover_sum * sums
+            handover = _handover(tiling, cover.tails)
             return cover.waves * multiply + ceil(cover.waves) * ending + handover
         return cover.waves * (multiply + ending / together)
 
@@ -75,6 +75,13 @@ class WgmmaCycles:
         return depth * bound * {1: 1, 2: FIT.pair_stage, 4: FIT.four_stage}[blocks]
 
 
+def _handover(tiling: WgmmaTiling, tails: Tails) -> float:
+    """A tile's tails are fetched one after another, and a helper sends its own likewise."""
+    sums = (1 + tails.per_tile) * tiling.m * tiling.n
+    in_turn = FIT.next_tail * (tails.per_tile - 1) + FIT.next_round * (tails.rounds - 1)
+    return FIT.handover + FIT.handover_sum * sums + in_turn
+
+
 def _promotion(tiling: WgmmaTiling) -> float:
     """How much longer the tensor cores take when float8 products are added up outside them."""
     if tiling.schedule == "cooperative":
@@ -89,23 +96,28 @@ def _requests(
 ) -> tuple[float, float, float]:
     """A block's lines: all it asks for, those its GPC does not merge, and those from memory."""
     strips, blocks = cover.strips, prod(cluster)
-    spanned = _span_of_gpc(lines, blocks, cover, placed)
+    # Clusters are dealt round the GPCs, so where they are few, each has few neighbours.
+    filled = min(cover.items / cover.slices / cover.places, 1)
+    in_gpc = max(GPC_BLOCKS / blocks * filled ** (FIT.thinning * (blocks - 1)), 1)
+    spanned = _span_of_gpc(lines, blocks, in_gpc, cover, placed)
     asked = merged = cold = 0.0
     for side, tiles in zip((strips.side, 1 - strips.side), spanned, strict=True):
         cluster_lines = lines[side] * cluster[side]
         asked += cluster_lines / blocks
         if cluster[1 - side] < 4:  # what four blocks share is too little to count
-            merged += cluster_lines * tiles / GPC_BLOCKS
+            merged += cluster_lines * tiles / (in_gpc * blocks)
         cold += cluster_lines / blocks / strips.counts[1 - side]
     return asked, merged, cold
 
 
-def _span_of_gpc(lines: tuple[int, int], blocks: int, cover: Cover, placed: bool) -> list[float]:
-    """The distinct tiles that one GPC's clusters of `blocks` work on, across and along a strip."""
+def _span_of_gpc(
+    lines: tuple[int, int], blocks: int, in_gpc: float, cover: Cover, placed: bool
+) -> list[float]:
+    """The distinct tiles that one GPC's `in_gpc` clusters work on, across and along a strip."""
     strips = cover.strips
     at_once = max(min(cover.items / cover.slices, cover.places), 1)
     along = min(ceil(at_once / strips.width), strips.length)
-    across, in_gpc = max(at_once / along, 1), GPC_BLOCKS / blocks
+    across = max(at_once / along, 1)
     scattered = [_distinct(across, in_gpc), _distinct(along, in_gpc)]
     if not placed:
         return scattered

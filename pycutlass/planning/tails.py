@@ -25,6 +25,10 @@ class Tails(NamedTuple):
         return self.tiles * self.per_tile
 
     @property
+    def rounds(self) -> int:
+        return ceil_div(self.total, self.helpers)
+
+    @property
     def last_wave_stages(self) -> int:
         return self.head + self.per_tile * _RECEIVE_STAGES
 
