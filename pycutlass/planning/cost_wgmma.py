@@ -97,7 +97,7 @@ def _requests(
     """A block's lines: all it asks for, those its GPC does not merge, and those from memory."""
     strips, blocks = cover.strips, prod(cluster)
     # Clusters are dealt round the GPCs, so where they are few, each has few neighbours.
-    filled = min(cover.items / cover.slices / cover.places, 1)
+    filled = cover.at_once / cover.places
     in_gpc = max(GPC_BLOCKS / blocks * filled ** (FIT.thinning * (blocks - 1)), 1)
     spanned = _span_of_gpc(lines, blocks, in_gpc, cover, placed)
     asked = merged = cold = 0.0
@@ -114,8 +114,7 @@ def _span_of_gpc(
     lines: tuple[int, int], blocks: int, in_gpc: float, cover: Cover, placed: bool
 ) -> list[float]:
     """The distinct tiles that one GPC's `in_gpc` clusters work on, across and along a strip."""
-    strips = cover.strips
-    at_once = max(min(cover.items / cover.slices, cover.places), 1)
+    strips, at_once = cover.strips, cover.at_once
     along = min(ceil(at_once / strips.width), strips.length)
     across = max(at_once / along, 1)
     scattered = [_distinct(across, in_gpc), _distinct(along, in_gpc)]

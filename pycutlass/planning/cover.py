@@ -27,6 +27,11 @@ class Cover(NamedTuple):
     tails: Tails | None = None
 
     @property
+    def at_once(self) -> float:
+        """The distinct tiles that are worked on together."""
+        return max(min(self.items / self.slices, self.places), 1)
+
+    @property
     def busy(self) -> float:
         return self.items / self.waves / self.places
 

@@ -16,6 +16,7 @@ class Tails(NamedTuple):
     tiles: int  # in the last wave
     helpers: int
     per_tile: int
+    rounds: int  # the most tails that one helper sums
     length: int
     head: int  # what is left to a tile's own cluster
     earlier_waves: int
@@ -23,10 +24,6 @@ class Tails(NamedTuple):
     @property
     def total(self) -> int:
         return self.tiles * self.per_tile
-
-    @property
-    def rounds(self) -> int:
-        return ceil_div(self.total, self.helpers)
 
     @property
     def last_wave_stages(self) -> int:
@@ -51,5 +48,5 @@ def share_tails(items: int, places: int, stages: int) -> Tails | None:
         length = (stages - rounds * _SEND_STAGES) // (rounds + per_tile)
         if length > 0:
             head = stages - per_tile * length
-            options.append(Tails(tiles, helpers, per_tile, length, head, earlier_waves))
+            options.append(Tails(tiles, helpers, per_tile, rounds, length, head, earlier_waves))
     return min(options, key=lambda tails: tails.last_wave_stages, default=None)
