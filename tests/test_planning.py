@@ -80,8 +80,8 @@ def test_every_kernel_fits_the_card_and_scratch_stays_within_its_bound(arch, ran
         bound += padded(1, m, sums) + padded(1, n, sums) if vectors else 0
         if choice.slices > 1:
             bound += choice.slices * padded(*((n, m) if choice.swapped else (m, n)), sums)
-        if "_balanced" in choice.name:  # at most three tiles of sums for each SM
-            bound += 3 * CARDS[arch].sm_count * (4 * choice.tiling.m * choice.tiling.n + 64)
+        if "_balanced" in choice.name:  # at most five tiles of sums for each SM
+            bound += 5 * CARDS[arch].sm_count * (4 * choice.tiling.m * choice.tiling.n + 64)
         assert program.scratch_bytes <= bound, (dtype, m, n, k, order, choice.name)
 
 

@@ -39,6 +39,13 @@ DEVICE void sync_warps(int run) {
   if constexpr (count > 1) asm volatile("bar.sync %0, %1;" ::"r"(run), "n"(32 * count) : "memory");
 }
 
+// The block's last `count` warps, which meet at a barrier that no run has.
+template <int count>
+DEVICE void sync_last_warps() {
+  sync_warp();
+  asm volatile("bar.sync 15, %0;" ::"n"(32 * count) : "memory");
+}
+
 DEVICE uint32 shuffle_xor(uint32 value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
 
 // True in the same one lane every time. The whole warp must call it.

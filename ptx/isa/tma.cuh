@@ -57,6 +57,18 @@ DEVICE void tma_load_pixels(void* target, const TensorMap& map, BoxOrigin at, ui
       : "memory");
 }
 
+// A plain run of bytes, with no tensor map. Both addresses and the length are multiples of 16.
+DEVICE void tma_load_bytes(void* target, const void* source, int bytes, uint64* barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(target)),
+      "l"(source), "r"(bytes), "r"(shared_address(barrier))
+      : "memory");
+}
+
+// Shows TMA the ordinary global stores that this thread has seen.
+DEVICE void fence_async_global() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
+
 // Shows this thread's ordinary shared-memory stores to TMA and wgmma.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 

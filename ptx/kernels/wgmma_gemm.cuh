@@ -34,6 +34,7 @@ struct WgmmaGemm {
              PersistentSchedule<Config>>;
   using Stage = StageShape<Config>;
   using Vectors = TileVectors<Config>;
+  using TailSums = Handover<Atom, 32 * team_warps, Stage::bytes>;
 
   struct Team {
     Vectors vectors;
@@ -102,6 +103,10 @@ struct WgmmaGemm {
     }
   }
 
+  static DEVICE TailSums sums_of(const Parameters& parameters, int tail) {
+    return {parameters.tails, tail * cluster_blocks + rank()};
+  }
+
   static DEVICE typename Stage::StreamA stream_a(const Parameters& parameters, const Tile& tile) {
     if constexpr (Config::windowed) {
       return {parameters.a_maps.whole, parameters.form.window, tile, parameters.epilogue.m,
@@ -163,6 +168,9 @@ struct WgmmaGemm {
     for_each_item(parameters, [&](const Schedule& at, int, int) {
       const Tile tile = at.tile(rank());
       ring.produce(stream_a(parameters, tile), stream_b(parameters, tile), tile);
+      if constexpr (Config::balanced) {
+        at.for_each_tail([&](int tail) { sums_of(parameters, tail).fetch(ring); });
+      }
     });
     isa::wait_for_previous_kernel();  // even with no work, as the next kernel waits only for this
     parameters.record.write();
@@ -200,9 +208,6 @@ struct WgmmaGemm {
     Atom atom(warp % team_warps / 4 * slabs, warp % 4);
     WarpEpilogue<Config, Atom, Config::spare_registers> epilogue(
         atom, parameters.epilogue, &parameters.out_map, memory.staging[warp % storing_warps]);
-    const auto handover = [&](int tail) {
-      return Handover<Atom>(parameters.tails, (tail * cluster_blocks + rank()) * team_warps + warp);
-    };
     for_each_item(parameters, [&](const Schedule& at, int owner, int parity) {
       const Tile tile = at.tile(rank());
       if (teams > 1 && owner != own) return ring.skip(tile);
@@ -220,12 +225,9 @@ struct WgmmaGemm {
               isa::mbarrier_arrive(&memory.team[teams - 1 - own].turn);
           });
       if constexpr (Config::balanced) {
-        if (at.is_tail()) return handover(at.tail()).send(atom);
-#pragma unroll 1
-        for (uint32 tail = at.first_tail(); tail < parameters.tails.count;
-             tail += parameters.tails.tiles.value) {
-          handover(tail).add_to(atom);
-        }
+        const int thread = isa::thread_index() - 128;
+        if (at.is_tail()) return sums_of(parameters, at.tail()).send(atom, thread);
+        at.for_each_tail([&](int) { TailSums::add_to(atom, ring, thread); });
       }
       if constexpr (Vectors::needed) isa::mbarrier_wait(&team.vectors_full, parity);
       epilogue.run(team.vectors, tile, at.is_surely_last());

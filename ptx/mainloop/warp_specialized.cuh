@@ -67,6 +67,24 @@ class TmaRing {
     }
   }
 
+  // A stage that holds something other than operands, and is this block's alone.
+  DEVICE void produce_bytes(const char* source, int bytes) {
+    isa::mbarrier_wait(&barriers_.empty[stage_], lap_ ^ 1);
+    uint64* full = &barriers_.full[stage_];
+    isa::mbarrier_arrive_expecting(full, bytes);
+    isa::tma_load_bytes(ring_ + stage_ * Stage::bytes, source, bytes, full);
+    advance();
+  }
+
+  template <class Read>
+  DEVICE void consume_bytes(Read read) {
+    isa::mbarrier_wait(&barriers_.full[stage_], lap_);
+    read(ring_ + stage_ * Stage::bytes);
+    isa::sync_warp();
+    release(stage_);
+    advance();
+  }
+
   // A block must outlive its neighbours' last arrivals on its barriers.
   DEVICE void wait_until_drained() {
 #pragma unroll 1

@@ -46,6 +46,26 @@ struct TmaLoad {
   }
 };
 
+// Loads the input as a plain run of bytes.
+template <class Config>
+struct TmaLoadBytes {
+  static DEVICE void run(const ProbeParameters& parameters, char* output) {
+    char* copy = isa::shared_memory();
+    const int bytes = parameters.input_bytes;
+    uint64* landed = reinterpret_cast<uint64*>(copy + bytes);
+    if (isa::thread_index() == 0) {
+      isa::mbarrier_init(landed, 1);
+      isa::mbarrier_fence_init();
+      isa::mbarrier_arrive_expecting(landed, bytes);
+      isa::fence_async_global();
+      isa::tma_load_bytes(copy, parameters.input, bytes, landed);
+    }
+    isa::sync_block();
+    isa::mbarrier_wait(landed, 0);
+    copy_from_shared(output, copy, bytes);
+  }
+};
+
 // The input is a swizzled box. The map's outermost dimension runs over the blocks' outputs.
 template <class Config>
 struct TmaStore {

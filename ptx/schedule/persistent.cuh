@@ -39,14 +39,19 @@ class PersistentSchedule {
   }
 
   DEVICE bool is_surely_last() const {
-    return !Config::balanced && item_ + places() >= uint32(raster_.work_items);
+    return item_ + places() >= uint32(raster_.work_items) && !(Config::balanced && is_helper());
   }
 
   DEVICE bool is_tail() const { return Config::balanced && item_ >= raster_.work_items; }
   DEVICE int tail() const { return item_ - raster_.work_items; }
 
-  // This tile's tails are every `tails.tiles`-th from here. It is negative if there are none.
-  DEVICE int first_tail() const { return Config::balanced ? int(item_) - tails_.first_item : -1; }
+  // The tails that helpers sum for this tile, in the order of K.
+  template <class Visit>
+  DEVICE void for_each_tail(Visit visit) const {
+    if (is_tail()) return;
+#pragma unroll 1
+    for (uint32 tail = first_tail(); tail < tails_.count; tail += tails_.tiles.value) visit(tail);
+  }
 
   DEVICE Tile tile(int rank) const {
     int stretch = tail();
@@ -64,6 +69,9 @@ class PersistentSchedule {
   }
 
  private:
+  // It is negative if this tile has none.
+  DEVICE int first_tail() const { return Config::balanced ? int(item_) - tails_.first_item : -1; }
+
   DEVICE uint32 place() const {
     const uint32 index = isa::block_index() / cluster_blocks;
     return placement_.is_used ? placement_.places[index] : index;

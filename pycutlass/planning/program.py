@@ -14,7 +14,6 @@ from pycutlass.planning.images import lay_out, pad_step
 from pycutlass.planning.passes import Arena, repack_steps, row_sum_steps
 from pycutlass.planning.steps import SCRATCH, FinishStep, Handover, ProductStep, Program, Step
 from pycutlass.planning.tiling import Choice, Tiling, epilogue_constants, most_vector_bytes
-from pycutlass.planning.wgmma import COOPERATING_WARPS
 
 _FINISH_TILE = (4, 128)
 
@@ -132,7 +131,7 @@ class _Builder:
             return None
         blocks = tails.total * prod(tiling.cluster)
         sums = self.scratch.take(sum_type(problem.a.dtype), (blocks * tiling.m * tiling.n,))
-        return Handover(tails, sums, self.scratch.take(INT64, (blocks * COOPERATING_WARPS,)))
+        return Handover(tails, sums, self.scratch.take(INT64, (blocks,)))
 
     def _as_partial_sums(self, problem: Problem, slices: int) -> Problem:
         dtype = sum_type(problem.a.dtype)

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 from pycutlass.model.view import ceil_div
 
-# Writing a tile's sums, and reading them back, in the time that the ring takes for one stage.
-_SEND_STAGES = 6
-_RECEIVE_STAGES = 3
-_MOST_PER_TILE = 3
+# What a tail's sums take, in the time that the ring takes for one stage.
+_SEND_STAGES = 4
+_TRAVEL_STAGES = 2
+_RECEIVE_STAGES = 2
+_MOST_PER_TILE = 5
 
 
 class Tails(NamedTuple):
@@ -45,7 +46,7 @@ def share_tails(items: int, places: int, stages: int) -> Tails | None:
     options = []
     for per_tile in range(1, _MOST_PER_TILE + 1) if tiles else ():
         rounds = ceil_div(tiles * per_tile, helpers)
-        length = (stages - rounds * _SEND_STAGES) // (rounds + per_tile)
+        length = (stages - rounds * _SEND_STAGES - _TRAVEL_STAGES) // (rounds + per_tile)
         if length > 0:
             head = stages - per_tile * length
             options.append(Tails(tiles, helpers, per_tile, rounds, length, head, earlier_waves))

@@ -24,7 +24,6 @@ _WARPGROUPS = {
     "cooperative": {128: 2, 192: 3, 256: 2},
     "pingpong": {64: 2, 128: 2},
 }
-COOPERATING_WARPS = 8  # of a balanced kernel
 _SHORT_K_BYTES = 8192
 _MOST_BYTES_TO_SHARE_AN_SM = 256 * 1024  # that one block loads
 

@@ -50,6 +50,7 @@ def copy_probes() -> Iterator[Probe]:
     floats = TensorMapShape(4, (44, _LINES, 3, 2), _STRIDES, (32, 16), round_to_tf32=True)
     yield _tma_load("tf32", Box(floats, (4, 2, 1, 0)))
     yield _tma_load_pixels()
+    yield _tma_load_bytes()
 
 
 def _cp_async(size: int, cache: str) -> Iterator[Probe]:
@@ -148,6 +149,19 @@ def _tma_load_pixels() -> Probe:
         HOPPER,
         shared_bytes=expected.nbytes + 8,
         box=Box(shape, (32, x, y, image)),
+    )
+
+
+def _tma_load_bytes() -> Probe:
+    run = random_bytes(67, 16)
+    return Probe(
+        "tma_load_bytes",
+        "tma.cuh",
+        "TmaLoadBytes",
+        run,
+        run,
+        capabilities=HOPPER,
+        shared_bytes=run.nbytes + 8,
     )
 
 

@@ -63,6 +63,12 @@ BUGS = {
         r"isa::raise_flag\(flag_, raised\(\)\);",
         symptom="no earlier block raised",
     ),
+    "tail's sums read before they land": Bug(
+        BALANCED,
+        SPECIALIZED,
+        r"isa::mbarrier_wait\(&barriers_\.full\[stage_\], lap_\);(?=\s+read)",
+        symptom="exited before a wait covered a tma_load",
+    ),
     "missing wait for a full stage": Bug(
         WGMMA,
         SPECIALIZED,

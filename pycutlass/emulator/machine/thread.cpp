@@ -2,6 +2,18 @@
 #include "state.h"
 
 namespace pycutlass::machine {
+namespace {
+
+// A named barrier counts threads, so it goes on waiting for one that has exited.
+void meet_at(int barrier, int first_warp, int count, const char* instruction) {
+  Meeting& meeting = self->block->named[barrier];
+  meeting.first_warp = self->block->meeting.first_warp + first_warp;
+  meeting.warp_count = count;
+  meeting.alive = count * warp_threads;
+  meet(meeting, instruction);
+}
+
+}  // namespace
 
 int thread_index() { return self->index; }
 int block_index() { return self->block->index; }
@@ -13,17 +25,18 @@ void sync_warp() { meet(self->warp->meeting, "sync_warp"); }
 void sync_block() { meet(self->block->meeting, "sync_block"); }
 void sync_cluster() { meet(cluster->meeting, "sync_cluster"); }
 
-// A named barrier counts threads, so it goes on waiting for one that has exited.
 void sync_warps(int run, int count) {
   if (count == 1) return sync_warp();
   const int warp = self->index / warp_threads;
-  if (run != warp / count || run < 1 || run >= named_barriers)
+  if (run != warp / count || run < 1 || run >= named_barriers - 1)
     fault("sync_warps of %d names run %d in warp %d", count, run, warp);
-  Meeting& meeting = self->block->named[run];
-  meeting.first_warp = self->block->meeting.first_warp + run * count;
-  meeting.warp_count = count;
-  meeting.alive = count * warp_threads;
-  meet(meeting, "sync_warps");
+  meet_at(run, run * count, count, "sync_warps");
+}
+
+void sync_last_warps(int count) {
+  const int warp = self->index / warp_threads, first = self->block->meeting.warp_count - count;
+  if (warp < first) fault("sync_last_warps of %d is called in warp %d", count, warp);
+  meet_at(named_barriers - 1, first, count, "sync_last_warps");
 }
 
 // The real one is a shuffle, which part of a warp cannot do alone.

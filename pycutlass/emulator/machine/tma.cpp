@@ -84,6 +84,16 @@ uint32 round_to_even_tf32(uint32 bits) {
   return (bits + 0xfff + (bits >> 13 & 1)) & 0xffffe000;
 }
 
+// The bytes land when the barrier's phase ends, and the target is poison until then.
+void send_to(int rank, void* target, const char* data, int bytes, uint64* word) {
+  Block& block = live_block(rank, "tma_load");
+  Mbarrier& barrier = find_mbarrier(word, block, "tma_load");
+  char* destination = block.shared + (static_cast<char*>(target) - self->block->shared);
+  memset(destination, poison, bytes);
+  barrier.loads.push_back({destination, {data, data + bytes}});
+  if (!barrier.awaited) wake_waiters(barrier);
+}
+
 void start_load(void* target, const Tensor& tensor, BoxOrigin at, Tap tap, uint64* word,
                 uint32 ranks) {
   static uint32 words[256 * 128 / 4];  // not on a fiber's stack, which a fault abandons
@@ -95,14 +105,8 @@ void start_load(void* target, const Tensor& tensor, BoxOrigin at, Tap tap, uint6
   if (tensor.round_to_tf32) {
     for (int i = 0; i < tensor.box_bytes() / 4; ++i) words[i] = round_to_even_tf32(words[i]);
   }
-  for (; ranks; ranks &= ranks - 1) {
-    Block& block = live_block(__builtin_ctz(ranks), "tma_load");
-    Mbarrier& barrier = find_mbarrier(word, block, "tma_load");
-    char* destination = block.shared + (static_cast<char*>(target) - self->block->shared);
-    memset(destination, poison, tensor.box_bytes());
-    barrier.loads.push_back({destination, {box, box + tensor.box_bytes()}});
-    if (!barrier.awaited) wake_waiters(barrier);
-  }
+  for (; ranks; ranks &= ranks - 1)
+    send_to(__builtin_ctz(ranks), target, box, tensor.box_bytes(), word);
 }
 
 void finish_store(const TmaStore& store) {
@@ -143,6 +147,13 @@ void tma_load_pixels(void* target, const TensorMap& map, BoxOrigin at, int x, in
   }
   if (x > 255 || y > 255) fault("tma_load_pixels has an offset above 255");
   start_load(target, tensor, at, {x, y}, word, 1u << cluster_rank());
+}
+
+void tma_load_bytes(void* target, const void* source, int bytes, uint64* word) {
+  if (bytes <= 0 || bytes % 16) fault("tma_load_bytes of %d is no multiple of 16", bytes);
+  require_shared(target, bytes, 16, "tma_load_bytes");
+  require_global(source, bytes, 16, "tma_load_bytes");
+  send_to(cluster_rank(), target, static_cast<const char*>(source), bytes, word);
 }
 
 void tma_store(const TensorMap& map, BoxOrigin at, const void* source) {

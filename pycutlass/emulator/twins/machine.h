@@ -23,6 +23,7 @@ struct KernelRecord {
 void sync_block();
 void sync_warp();
 void sync_warps(int run, int count);
+void sync_last_warps(int count);
 void sync_cluster();
 uint32 shuffle_xor(uint32 value, int mask);
 bool elect_one();
@@ -50,6 +51,7 @@ void tma_check_map(const TensorMap& map);
 void tma_load(void* target, const TensorMap& map, BoxOrigin at, uint64* barrier, uint32 ranks);
 void tma_load_pixels(void* target, const TensorMap& map, BoxOrigin at, int x, int y,
                      uint64* barrier);
+void tma_load_bytes(void* target, const void* source, int bytes, uint64* barrier);
 void tma_store(const TensorMap& map, BoxOrigin at, const void* source);
 void tma_store_commit();
 void tma_store_wait(int pending);

@@ -35,6 +35,11 @@ DEVICE void sync_warps(int run) {
   machine::sync_warps(run, count);
 }
 
+template <int count>
+DEVICE void sync_last_warps() {
+  machine::sync_last_warps(count);
+}
+
 // A fiber has no register budget to move.
 template <int count>
 DEVICE void shrink_registers() {

@@ -5,6 +5,7 @@
 namespace pycutlass::isa {
 
 using machine::BoxOrigin;
+using machine::tma_load_bytes;
 using machine::tma_store_commit;
 
 DEVICE void tma_prefetch_map(const TensorMap&) {}
@@ -33,6 +34,7 @@ DEVICE void tma_store(const TensorMap& map, BoxOrigin at, const void* source,
 }
 
 // There is one view of memory here, so no fence has anything to do.
+DEVICE void fence_async_global() {}
 DEVICE void fence_async_proxy() {}
 
 template <int pending>
