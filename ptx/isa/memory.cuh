@@ -11,6 +11,13 @@ DEVICE char* shared_memory() {
 }
 DEVICE uint32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
+// The same memory, at an address that the compiler must keep. It would otherwise work that out
+// afresh inside loops, from a slow special register. The whole warp must call it.
+DEVICE char* kept_shared_memory() {
+  const uint32 address = __shfl_sync(~0u, shared_address(shared_memory()), 0);
+  return static_cast<char*>(__builtin_assume_aligned(__cvta_shared_to_generic(address), 1024));
+}
+
 template <class To, class From>
 DEVICE To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));

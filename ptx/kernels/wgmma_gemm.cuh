@@ -1,8 +1,9 @@
 // The wgmma family: persistent blocks whose warps each keep to one job.
 //
-// Warp 0 feeds the ring, and warps 1 to 3 stage each tile's scales and biases. The warpgroups
-// after them multiply and store. They work as one team on every tile (cooperative), or as two
-// teams that take tiles in turn, one storing while the other multiplies (ping-pong).
+// The first one or two warps feed the ring, and the rest of their warpgroup stages each tile's
+// scales and biases. The other warpgroups multiply and store. They work as one team on every tile
+// (cooperative), or as two teams that take tiles in turn, one storing while the other multiplies
+// (ping-pong).
 #pragma once
 #include "atom/wgmma.cuh"
 #include "epilogue/clear.cuh"
@@ -21,7 +22,7 @@ struct WgmmaGemm {
   static constexpr int threads = 128 * (1 + Config::warpgroups);
   static constexpr int blocks_per_sm = Config::blocks_per_sm;
   static constexpr int cluster_blocks = Config::cluster_m * Config::cluster_n;
-  static constexpr int vector_threads = 96;
+  static constexpr int feeders = Config::feeders, vector_threads = 128 - 32 * feeders;
   static constexpr int loading_registers = Config::warpgroups == 2 ? 40 : 32;
   static constexpr int multiplying_registers = Config::warpgroups == 2 ? 232 : 160;
 
@@ -51,7 +52,7 @@ struct WgmmaGemm {
     Team team[teams];
     RingBarriers<stages> barriers;
   };
-  static_assert(!Config::balanced || teams == 1);
+  static_assert(!Config::balanced || (teams == 1 && feeders == 1));
   static_assert((!Config::grouped || Config::cluster_m == 1) &&
                 (!Config::windowed || Config::cluster_n == 1));
   static_assert(sizeof(Memory) <= Config::shared_bytes);
@@ -59,7 +60,7 @@ struct WgmmaGemm {
                 (teams == 1 && Stage::block_bytes + fixed_bytes >= 64 * 128));
 
   static DEVICE void run(const Parameters& parameters) {
-    Memory& memory = *reinterpret_cast<Memory*>(isa::shared_memory());
+    Memory& memory = *reinterpret_cast<Memory*>(isa::kept_shared_memory());
     const int warp = isa::warp_index();
     if (warp == 0 && isa::elect_one()) prefetch(parameters);
     if (warp == 1 && isa::elect_one()) init_barriers(memory);
@@ -71,7 +72,9 @@ struct WgmmaGemm {
     if (warp < 4) {
       if constexpr (Config::warpgroups > 1) isa::shrink_registers<loading_registers>();
       if (warp == 0) {
-        if (isa::elect_one()) feed_ring(parameters, memory);
+        if (isa::elect_one()) feed_ring<feeders == 1 ? Feed::both : Feed::b>(parameters, memory);
+      } else if (warp < feeders) {
+        if (isa::elect_one()) feed_ring<Feed::a>(parameters, memory);
       } else {
         if constexpr (Vectors::needed) stage_vectors(parameters, memory);
         if constexpr (Config::grouped) clear_unused_rows(parameters);
@@ -84,6 +87,7 @@ struct WgmmaGemm {
 
  private:
   static DEVICE int rank() { return cluster_blocks > 1 ? isa::cluster_rank() : 0; }
+  static DEVICE int vector_thread() { return isa::thread_index() - 32 * feeders; }
 
   static DEVICE Schedule first_item(const Parameters& parameters) {
     if constexpr (Config::grouped) {
@@ -153,7 +157,7 @@ struct WgmmaGemm {
   }
 
   static DEVICE void init_barriers(Memory& memory) {
-    memory.barriers.init(team_warps * cluster_blocks);
+    memory.barriers.init(feeders, team_warps * cluster_blocks);
 #pragma unroll
     for (Team& team : memory.team) {
       isa::mbarrier_init(&team.vectors_full, vector_threads);
@@ -163,15 +167,17 @@ struct WgmmaGemm {
     isa::mbarrier_fence_init();
   }
 
+  template <Feed feed>
   static DEVICE void feed_ring(const Parameters& parameters, Memory& memory) {
     Ring ring(memory.ring, memory.barriers);
     for_each_item(parameters, [&](const Schedule& at, int, int) {
       const Tile tile = at.tile(rank());
-      ring.produce(stream_a(parameters, tile), stream_b(parameters, tile), tile);
+      ring.template produce<feed>(stream_a(parameters, tile), stream_b(parameters, tile), tile);
       if constexpr (Config::balanced) {
         at.for_each_tail([&](int tail) { sums_of(parameters, tail).fetch(ring); });
       }
     });
+    if constexpr (feed == Feed::a) return;
     isa::wait_for_previous_kernel();  // even with no work, as the next kernel waits only for this
     parameters.record.write();
     // No sooner, or the next kernel's prefetches would compete with these loads.
@@ -186,7 +192,7 @@ struct WgmmaGemm {
       Team& team = memory.team[owner];
       isa::wait_for_previous_kernel();
       isa::mbarrier_wait(&team.vectors_empty, parity ^ 1);
-      team.vectors.load(parameters.epilogue, tile, isa::thread_index() - 32, vector_threads);
+      team.vectors.load(parameters.epilogue, tile, vector_thread(), vector_threads);
       isa::mbarrier_arrive(&team.vectors_full);
     });
   }
@@ -196,8 +202,7 @@ struct WgmmaGemm {
     for (Schedule at = first_item(parameters); at.has_work() || at.has_unused_tile();
          at.advance()) {
       if (at.has_unused_tile())
-        clear_tile<Config>(parameters.epilogue, at.tile(rank()), isa::thread_index() - 32,
-                           vector_threads);
+        clear_tile<Config>(parameters.epilogue, at.tile(rank()), vector_thread(), vector_threads);
     }
   }
 

@@ -1,5 +1,5 @@
-// One thread fills a ring of stages by TMA, and warpgroups drain it by wgmma. Each stage has two
-// mbarriers: `full` when its bytes have landed, `empty` when every warp that reads it is done.
+// One or two threads fill a ring of stages by TMA, and warpgroups drain it by wgmma. Each stage has
+// two mbarriers: `full` when its bytes have landed, `empty` when every warp that reads it is done.
 #pragma once
 #include "core/numeric.cuh"
 #include "core/tile.cuh"
@@ -28,14 +28,17 @@ template <int stages>
 struct RingBarriers {
   uint64 full[stages], empty[stages];
 
-  DEVICE void init(int reading_warps) {
+  DEVICE void init(int feeders, int reading_warps) {
 #pragma unroll 1
     for (int stage = 0; stage < stages; ++stage) {
-      isa::mbarrier_init(&full[stage], 1);
+      isa::mbarrier_init(&full[stage], feeders);
       isa::mbarrier_init(&empty[stage], reading_warps);
     }
   }
 };
+
+// Which operands a thread loads.
+enum class Feed { a, b, both };
 
 // One thread's place in the ring. It carries on from tile to tile.
 template <class Config, int stages>
@@ -48,20 +51,24 @@ class TmaRing {
   DEVICE TmaRing(char* ring, RingBarriers<stages>& barriers) : ring_(ring), barriers_(barriers) {}
 
   // TMA reads zeros past the end of K, so a partial tile needs no care.
+  template <Feed feed>
   DEVICE void produce(const typename Stage::StreamA& a, const typename Stage::StreamB& b,
                       const Tile& tile) {
+    constexpr bool loads_a = feed != Feed::b, loads_b = feed != Feed::a;
 #pragma unroll 1
     for (int k = tile.k_begin; k < tile.k_begin + tile.k_length; k += Config::tile_k) {
       isa::mbarrier_wait(&barriers_.empty[stage_], lap_ ^ 1);
       uint64* full = &barriers_.full[stage_];
-      isa::mbarrier_arrive_expecting(full, Stage::depth * (a.bytes() + b.bytes()));
+      isa::mbarrier_arrive_expecting(full,
+                                     Stage::depth * (loads_a * a.bytes() + loads_b * b.bytes()));
       // Ahead of the loop, the compiler would put the tile's arithmetic after this wait.
       if (k == tile.k_begin) isa::wait_for_previous_kernel();
 #pragma unroll
       for (int i = 0; i < Stage::depth; ++i) {
         char* block = ring_ + stage_ * Stage::bytes + i * Stage::block_bytes;
-        b.fetch(block + Stage::StreamA::block_bytes, k + i * Stage::block_k, full);
-        a.fetch(block, k + i * Stage::block_k, full);
+        if constexpr (loads_b)
+          b.fetch(block + Stage::StreamA::block_bytes, k + i * Stage::block_k, full);
+        if constexpr (loads_a) a.fetch(block, k + i * Stage::block_k, full);
       }
       advance();
     }

@@ -24,6 +24,7 @@ _WARPGROUPS = {
     "cooperative": {128: 2, 192: 3, 256: 2},
     "pingpong": {64: 2, 128: 2},
 }
+_MOST_LINES_FOR_TWO_FEEDERS = 96  # the second costs about 0.1 us at the start
 _SHORT_K_BYTES = 8192
 _MOST_BYTES_TO_SHARE_AN_SM = 256 * 1024  # that one block loads
 
@@ -63,6 +64,11 @@ class WgmmaTiling(Tiling):
     @property
     def _teams(self) -> int:
         return 2 if self.schedule == "pingpong" else 1
+
+    @property
+    def feeders(self) -> int:
+        """The threads that fill the ring. A small tile uses up stages faster than one can."""
+        return 2 if self.m + self.n <= _MOST_LINES_FOR_TWO_FEEDERS and self.cluster == (1, 1) else 1
 
     @property
     def slabs(self) -> int:
@@ -215,6 +221,7 @@ class WgmmaTiling(Tiling):
             "a_line_bytes": window_line_bytes(window) if window else BLOCK_K_BYTES,
             "warpgroups": self.warpgroups,
             "teams": self._teams,
+            "feeders": self.feeders,
             "cluster_m": self.cluster_m,
             "cluster_n": self.cluster_n,
             "balanced": self.balanced,

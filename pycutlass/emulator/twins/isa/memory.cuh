@@ -7,6 +7,11 @@ namespace pycutlass::isa {
 using machine::shared_address;
 using machine::shared_memory;
 
+DEVICE char* kept_shared_memory() {
+  machine::sync_warp();
+  return shared_memory();
+}
+
 template <class To, class From>
 DEVICE To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
