@@ -10,6 +10,7 @@ from pycutlass.model.types import INPUT_TYPES, parse_type, sum_type
 from pycutlass.model.view import View, ceil_div, round_up
 from pycutlass.planning.catalog import TILINGS, parse_choice
 from pycutlass.planning.choose import rank
+from pycutlass.planning.cover import cover_of
 from pycutlass.planning.tails import share_tails
 from pycutlass.planning.tiling import Choice
 
@@ -114,13 +115,35 @@ def test_tails_cover_k_and_are_done_before_their_tiles_need_them(random):
 
 
 def test_only_a_last_wave_that_is_far_from_full_is_balanced():
-    assert "_balanced" in planned_for("sm_90a", "bfloat16", 157, 6144, 21_504)[0].name
+    assert "_balanced" in planned_for("sm_90a", "bfloat16", 374, 512, 12_032)[0].name
     assert "_balanced" not in planned_for("sm_90a", "bfloat16", 8192, 8192, 8192)[0].name
 
 
 def test_narrow_tiles_are_placed_unless_the_product_is_too_short_to_wait():
     assert planned_for("sm_90a", "bfloat16", 1500, 1280, 8192)[0].placed
     assert not planned_for("sm_90a", "bfloat16", 1500, 1280, 256)[0].placed
+
+
+def test_a_lone_placed_wave_is_priced_as_the_one_strip_that_it_runs_as():
+    kernel = "wgmma_128x128x128_cooperative"
+    choice, program = planned_for("sm_90a", "bfloat16", 512, 4096, 14_336, kernel=kernel)
+    problem, card = program.steps[0].problem, CARDS["sm_90a"]
+    assert cover_of(problem, choice.tiling, 1, False, card).strips.number > 1
+    assert cover_of(problem, choice.tiling, 1, True, card).strips.number == 1
+
+
+@pytest.mark.parametrize(
+    ("kernel", "feeders"),
+    [
+        ("16x32x256_solo", 2),
+        ("64x32x256_solo", 2),
+        ("64x48x256_solo", 1),
+        ("16x16x256_solo_cluster2x1", 1),
+    ],
+)
+def test_only_small_single_tiles_get_a_second_feeder(kernel, feeders):
+    _, program = planned_for("sm_90a", "int8", kernel=f"wgmma_{kernel}")
+    assert dict(program.steps[0].kernel.constants)["feeders"] == feeders
 
 
 def test_a_small_deep_product_gets_clusters_of_four_that_fit_in_one_wave():

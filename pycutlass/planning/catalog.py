@@ -41,7 +41,7 @@ TILINGS: tuple[Tiling, ...] = (
     *_wgmma("solo", 64, (80, 112), _CLUSTERS[:2], k_bytes=256),
     *_wgmma("solo", 64, (64,), _CLUSTERS + _FOURS, k_bytes=256),
     *_wgmma("solo", 64, (96, 128), _CLUSTERS, k_bytes=256),
-    *_wgmma("solo", 64, (56, 72, 80, 104, 112), _FOURS, k_bytes=256),
+    *_wgmma("solo", 64, (40, 48, 56, 72, 80, 104, 112), _FOURS, k_bytes=256),
     *_wgmma("solo", 64, (*range(80, 129, 8), 144, 160), _FOURS),
     *_wgmma("pingpong", 64, (128, 256), _ALONE),
     *_wgmma("pingpong", 128, (64,), _ALONE),

@@ -21,7 +21,7 @@ from pycutlass.planning.wgmma import WgmmaTiling
 
 _LEAST_SLICE_BYTES = 512
 _TALL_TILE = 128
-_LEAST_SAVING = 0.07
+_LEAST_SAVING = 0.04
 _MOST_SPARE_COLUMNS = 16
 
 
@@ -146,7 +146,7 @@ def _balanced(problem: Problem, tiling: Tiling, device: DeviceInfo) -> Tiling | 
         return None
     balanced = replace(tiling, balanced=True)
     # Adding up the tails takes registers too.
-    if not balanced.is_well_formed() or balanced.sum_registers(problem) > 128:
+    if not balanced.is_well_formed() or balanced.sum_registers(problem) > 160:
         return None
     tails = balanced.tails(problem, device)
     return balanced if tails and tails.saving >= _LEAST_SAVING else None

@@ -7,7 +7,7 @@ from pycutlass.model.problem import Problem
 from pycutlass.model.types import FLOAT8S, FLOAT64, is_integer, sum_type
 from pycutlass.model.view import ceil_div
 from pycutlass.planning.cost_fit import FIT, slowest
-from pycutlass.planning.cost_wgmma import WgmmaCycles
+from pycutlass.planning.cost_wgmma import WgmmaCycles, handover_cycles
 from pycutlass.planning.cover import cover_of
 from pycutlass.planning.multistage import MultistageTiling
 from pycutlass.planning.program import needs_repacking
@@ -33,26 +33,27 @@ class CostModel:
 
     def estimate(self, tiling: Tiling, slices: int, placed: bool) -> float:
         problem = self._problem
-        cover = cover_of(problem, tiling, slices, self._device)
+        cover = cover_of(problem, tiling, slices, placed, self._device)
         result_size = (sum_type(problem.a.dtype) if slices > 1 else problem.out.dtype).itemsize
         if isinstance(tiling, WgmmaTiling):
             store = self._wgmma.store(tiling, result_size)
             cycles = self._wgmma.total(tiling, cover, store, placed)
-            is_late = 2 * cover.items > cover.places * cover.blocks_per_sm
-            start = FIT.launch + (
-                FIT.late_launch + FIT.placed_launch if placed else FIT.late_launch * is_late
-            )
+            is_late = placed or 2 * cover.items > cover.places * cover.blocks_per_sm
+            start = FIT.launch + FIT.late_launch * is_late + FIT.placed_launch * placed
+            start += FIT.second_feeder * (tiling.feeders - 1)
+            after_loads = FIT.last_store * store
+            after_loads += handover_cycles(tiling, cover.tails) if cover.tails else 0
         else:
             assert isinstance(tiling, MultistageTiling)
             cycles = self._multistage_cycles(tiling, cover.stages, ceil(cover.waves))
-            start, store = _MULTISTAGE_LAUNCH, 0
+            start, after_loads = _MULTISTAGE_LAUNCH, 0
         read = sum(self._operand_bytes) * (1 + FIT.short_read / tiling.k_bytes)
         moving = self._moving(read, self._results * problem.out.dtype.itemsize)
         time = start + slowest(
             FIT.overlap,
             cycles / _CYCLES_PER_MICROSECOND,
             moving * (1 + FIT.idle_memory * (1 - cover.busy))
-            + FIT.last_store * store / _CYCLES_PER_MICROSECOND,
+            + after_loads / _CYCLES_PER_MICROSECOND,
         )
         strips = cover.strips
         reread = 0 if problem.ends else self._operand_bytes[1 - strips.side] * (strips.number - 1)

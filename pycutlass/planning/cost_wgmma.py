@@ -29,7 +29,7 @@ class WgmmaCycles:
             turn = slowest(FIT.turn_sharpness, multiply + FIT.turn, (multiply + ending) / 2)
             return (cover.waves - 1) * turn + multiply + ending
         if cover.tails:
-            handover = _handover(tiling, cover.tails)
+            handover = handover_cycles(tiling, cover.tails)
             return cover.waves * multiply + ceil(cover.waves) * ending + handover
         return cover.waves * (multiply + ending / together)
 
@@ -59,7 +59,6 @@ class WgmmaCycles:
         blocks, depth = prod(tiling.cluster), tiling.k_bytes // BLOCK_K_BYTES
         lines = (min(self._extents[0], tiling.m), min(self._extents[1], tiling.n))
         asked, merged, cold = _requests(lines, tiling.cluster, cover, placed)
-        merged *= FIT.tail_merging if cover.tails else 1
         l2 = cover.busy**FIT.crowding * (FIT.l2_merged * merged + FIT.l2_cold * cold)
         load = FIT.load * sum(lines) + FIT.cold_load * cold
         latency = FIT.latency + FIT.cold_latency * cold / asked + FIT.cluster_latency * (blocks - 1)
@@ -69,13 +68,13 @@ class WgmmaCycles:
 
         ring = tiling.ring(problem, shared_bytes_of_block(self._device, cover.blocks_per_sm))
         in_flight = max(ring.stages - 1, 1)
-        waiting = max(FIT.stage, latency / in_flight / depth) / together
+        waiting = max(FIT.stage / tiling.feeders, latency / in_flight / depth) / together
         bound = slowest(FIT.sharpness, tensor, shared, load, l2, waiting)
         bound += FIT.request_power * asked * cover.busy
         return depth * bound * {1: 1, 2: FIT.pair_stage, 4: FIT.four_stage}[blocks]
 
 
-def _handover(tiling: WgmmaTiling, tails: Tails) -> float:
+def handover_cycles(tiling: WgmmaTiling, tails: Tails) -> float:
     """A tile's tails are fetched one after another, and a helper sends its own likewise."""
     sums = (1 + tails.per_tile) * tiling.m * tiling.n
     in_turn = FIT.next_tail * (tails.per_tile - 1) + FIT.next_round * (tails.rounds - 1)
@@ -104,8 +103,7 @@ def _requests(
     for side, tiles in zip((strips.side, 1 - strips.side), spanned, strict=True):
         cluster_lines = lines[side] * cluster[side]
         asked += cluster_lines / blocks
-        if cluster[1 - side] < 4:  # what four blocks share is too little to count
-            merged += cluster_lines * tiles / (in_gpc * blocks)
+        merged += cluster_lines * tiles / (in_gpc * blocks)
         cold += cluster_lines / blocks / strips.counts[1 - side]
     return asked, merged, cold
 
@@ -117,16 +115,25 @@ def _span_of_gpc(
     strips, at_once = cover.strips, cover.at_once
     along = min(ceil(at_once / strips.width), strips.length)
     across = max(at_once / along, 1)
-    scattered = [_distinct(across, in_gpc), _distinct(along, in_gpc)]
     if not placed:
-        return scattered
+        # Blocks on different stretches of K have nothing in common.
+        sharing = max(in_gpc / cover.stretches**FIT.stretch_mixing, 1)
+        return [_distinct(tiles, sharing) * in_gpc / sharing for tiles in (across, along)]
     depth = 1 if blocks > 1 else band_depth(strips, lines, ceil(at_once))
     patch = (
         min(across, in_gpc / depth + FIT.overhang),
         min(along, max(depth, in_gpc / across + FIT.overhang)),
     )
-    lost = FIT.drift * (1 - 1 / max(cover.waves, 1)) if blocks == 1 else 0
+    lost = _drift(cover, depth < along) if blocks == 1 else 0
+    scattered = (_distinct(across, in_gpc), _distinct(along, in_gpc))
     return [few + lost * (many - few) for few, many in zip(patch, scattered, strict=True)]
+
+
+def _drift(cover: Cover, has_bands: bool) -> float:
+    """The part of placing's gain that single blocks lose by falling out of step."""
+    if cover.waves > 1:
+        return 1 - 1 / cover.waves
+    return min(FIT.drift * cover.stages, 1) if has_bands else 0
 
 
 def _distinct(kinds: float, draws: float) -> float:

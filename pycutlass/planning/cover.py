@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.problem import Problem
 from pycutlass.model.view import ceil_div
+from pycutlass.planning.placement import placed_strips
 from pycutlass.planning.strips import Strips, cut_strips
 from pycutlass.planning.tails import Tails
 from pycutlass.planning.tiling import Tiling
@@ -32,11 +33,19 @@ class Cover(NamedTuple):
         return max(min(self.items / self.slices, self.places), 1)
 
     @property
+    def stretches(self) -> int:
+        """Of K, that the first wave works on."""
+        tails = self.tails
+        return self.slices + (tails.per_tile if tails and not tails.earlier_waves else 0)
+
+    @property
     def busy(self) -> float:
         return self.items / self.waves / self.places
 
 
-def cover_of(problem: Problem, tiling: Tiling, slices: int, device: DeviceInfo) -> Cover:
+def cover_of(
+    problem: Problem, tiling: Tiling, slices: int, placed: bool, device: DeviceInfo
+) -> Cover:
     places, blocks_per_sm = tiling.places(device), tiling.blocks_per_sm(problem, device)
     k_bytes = problem.k * problem.a.dtype.itemsize
     stages = ceil_div(k_bytes, tiling.k_bytes * slices)
@@ -46,6 +55,8 @@ def cover_of(problem: Problem, tiling: Tiling, slices: int, device: DeviceInfo) 
     strips = cut_strips(
         (rows, problem.n), k_bytes // slices, block, tiling.cluster, places, device.l2_bytes
     )
+    if placed:
+        strips = placed_strips(strips, places, prod(tiling.cluster))
     if problem.ends:
         likely = matrices * _mean_tiles(rows / tiling.m) * strips.counts[1]
         # The true count is on the device, so a wave that would only just do is not relied on.

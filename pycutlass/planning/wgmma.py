@@ -24,7 +24,7 @@ _WARPGROUPS = {
     "cooperative": {128: 2, 192: 3, 256: 2},
     "pingpong": {64: 2, 128: 2},
 }
-_MOST_LINES_FOR_TWO_FEEDERS = 96  # the second costs about 0.1 us at the start
+_MOST_LINES_FOR_TWO_FEEDERS = 96  # the second one lengthens the start
 _SHORT_K_BYTES = 8192
 _MOST_BYTES_TO_SHARE_AN_SM = 256 * 1024  # that one block loads
 
