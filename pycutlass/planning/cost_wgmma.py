@@ -71,7 +71,7 @@ class WgmmaCycles:
         waiting = max(FIT.stage / tiling.feeders, latency / in_flight / depth) / together
         bound = slowest(FIT.sharpness, tensor, shared, load, l2, waiting)
         bound += FIT.request_power * asked * cover.busy
-        return depth * bound * {1: 1, 2: FIT.pair_stage, 4: FIT.four_stage}[blocks]
+        return depth * bound * (FIT.four_stage if tiling.runs_in_fours else 1)
 
 
 def handover_cycles(tiling: WgmmaTiling, tails: Tails) -> float:
@@ -103,7 +103,8 @@ def _requests(
     for side, tiles in zip((strips.side, 1 - strips.side), spanned, strict=True):
         cluster_lines = lines[side] * cluster[side]
         asked += cluster_lines / blocks
-        merged += cluster_lines * tiles / (in_gpc * blocks)
+        missed = FIT.multicast_misses * (in_gpc - tiles) if cluster[1 - side] > 1 else 0
+        merged += cluster_lines * (tiles + missed) / (in_gpc * blocks)
         cold += cluster_lines / blocks / strips.counts[1 - side]
     return asked, merged, cold
 
