@@ -151,6 +151,13 @@ def test_split_k_gives_the_same_bits_on_every_run(family_gemm, random):
     assert {result.tobytes() for result in later} == {first.tobytes()}
 
 
+@pytest.mark.parametrize("slices", [7, 8, 9, 19])
+def test_every_slice_is_added_however_many_are_fetched_at_once(driver, random, slices):
+    a, b = operands(random, k=128 * slices)
+    result = pycutlass.gemm(a, b, kernel=f"{SIMT}_split{slices}", device=driver)
+    assert_equal(result, product(a, b))
+
+
 def test_threads_call_at_once(driver, random):
     pairs = [operands(random, m) for m in range(2, 34)]
     with ThreadPoolExecutor(4) as pool:

@@ -39,16 +39,27 @@ struct Finish {
   }
 
  private:
+  static constexpr int slices_at_once = 8;
+
   // The rows of partial sums are padded, so a pair can always be read.
   static DEVICE Packed<Sum, 2> add_slices(const Parameters& parameters, Batch batch, int row,
                                           int column) {
     const Matrix& partial = parameters.partial_sums;
     const char* source = partial.at({batch.inner, batch.outer * parameters.slices}, row, column);
     Packed<Sum, 2> sums{};
-#pragma unroll 8
-    for (int slice = 0; slice < parameters.slices; ++slice) {
-      const auto pair = isa::load_global<Packed<Sum, 2>>(source + slice * partial.outer_stride);
-      for (int i = 0; i < 2; ++i) sums.at[i] = multiply_add(pair.at[i], Sum(1), sums.at[i]);
+    // Unrolling alone would fetch the last few slices one by one, each a trip to L2.
+#pragma unroll 1
+    for (int first = 0; first < parameters.slices; first += slices_at_once) {
+      Packed<Sum, 2> pairs[slices_at_once]{};
+#pragma unroll
+      for (int i = 0; i < slices_at_once; ++i) {
+        if (first + i < parameters.slices)
+          pairs[i] = isa::load_global<Packed<Sum, 2>>(source + (first + i) * partial.outer_stride);
+      }
+#pragma unroll
+      for (const auto& pair : pairs) {
+        for (int i = 0; i < 2; ++i) sums.at[i] = multiply_add(pair.at[i], Sum(1), sums.at[i]);
+      }
     }
     return sums;
   }
