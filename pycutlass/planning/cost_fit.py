@@ -60,7 +60,7 @@ class _Fit:
     cluster_latency: float = 215.0
     window_latency: float = 109.0
 
-    # Times a whole stage.
+    # Times a whole stage. It is a plain correction, with no known cause.
     four_stage: float = 0.84
 
     # Cycles of an epilogue.
