@@ -57,10 +57,7 @@ class TmaRing {
     constexpr bool loads_a = feed != Feed::b, loads_b = feed != Feed::a;
 #pragma unroll 1
     for (int k = tile.k_begin; k < tile.k_begin + tile.k_length; k += Config::tile_k) {
-      isa::mbarrier_wait(&barriers_.empty[stage_], lap_ ^ 1);
-      uint64* full = &barriers_.full[stage_];
-      isa::mbarrier_arrive_expecting(full,
-                                     Stage::depth * (loads_a * a.bytes() + loads_b * b.bytes()));
+      uint64* full = claim(Stage::depth * (loads_a * a.bytes() + loads_b * b.bytes()));
       // Ahead of the loop, the compiler would put the tile's arithmetic after this wait.
       if (k == tile.k_begin) isa::wait_for_previous_kernel();
 #pragma unroll
@@ -76,9 +73,7 @@ class TmaRing {
 
   // A stage that holds something other than operands, and is this block's alone.
   DEVICE void produce_bytes(const char* source, int bytes) {
-    isa::mbarrier_wait(&barriers_.empty[stage_], lap_ ^ 1);
-    uint64* full = &barriers_.full[stage_];
-    isa::mbarrier_arrive_expecting(full, bytes);
+    uint64* full = claim(bytes);
     isa::tma_load_bytes(ring_ + stage_ * Stage::bytes, source, bytes, full);
     advance();
   }
@@ -151,6 +146,14 @@ class TmaRing {
   }
 
  private:
+  // Waits until the stage is free, and returns the barrier that now expects these bytes.
+  DEVICE uint64* claim(int bytes) {
+    isa::mbarrier_wait(&barriers_.empty[stage_], lap_ ^ 1);
+    uint64* full = &barriers_.full[stage_];
+    isa::mbarrier_arrive_expecting(full, bytes);
+    return full;
+  }
+
   DEVICE void advance() {
     if (++stage_ == stages) stage_ = 0, lap_ ^= 1;
   }

@@ -6,6 +6,17 @@
 
 namespace pycutlass {
 
+// A new barrier for one load to report to. The whole block must call it.
+DEVICE uint64* barrier_at(char* address) {
+  uint64* barrier = reinterpret_cast<uint64*>(address);
+  if (isa::thread_index() == 0) {
+    isa::mbarrier_init(barrier, 1);
+    isa::mbarrier_fence_init();
+  }
+  isa::sync_block();
+  return barrier;
+}
+
 // Loads the box at `origin` and shows it as it lies in shared memory. In a cluster, each block
 // loads the next `share_lines` lines for all.
 template <class Config>
@@ -13,12 +24,7 @@ struct TmaLoad {
   static DEVICE void run(const ProbeParameters& parameters, char* output) {
     char* box = isa::shared_memory();
     const int bytes = parameters.output_bytes;
-    uint64* landed = reinterpret_cast<uint64*>(box + bytes);
-    if (isa::thread_index() == 0) {
-      isa::mbarrier_init(landed, 1);
-      isa::mbarrier_fence_init();
-    }
-    isa::sync_block();
+    uint64* landed = barrier_at(box + bytes);
     if constexpr (Config::blocks > 1) isa::sync_cluster();
 
     if (isa::warp_index() == 0 && isa::elect_one()) {
@@ -52,15 +58,12 @@ struct TmaLoadBytes {
   static DEVICE void run(const ProbeParameters& parameters, char* output) {
     char* copy = isa::shared_memory();
     const int bytes = parameters.input_bytes;
-    uint64* landed = reinterpret_cast<uint64*>(copy + bytes);
+    uint64* landed = barrier_at(copy + bytes);
     if (isa::thread_index() == 0) {
-      isa::mbarrier_init(landed, 1);
-      isa::mbarrier_fence_init();
       isa::mbarrier_arrive_expecting(landed, bytes);
       isa::fence_async_global();
       isa::tma_load_bytes(copy, parameters.input, bytes, landed);
     }
-    isa::sync_block();
     isa::mbarrier_wait(landed, 0);
     copy_from_shared(output, copy, bytes);
   }

@@ -37,12 +37,12 @@ class CostModel:
         result_size = (sum_type(problem.a.dtype) if slices > 1 else problem.out.dtype).itemsize
         if isinstance(tiling, WgmmaTiling):
             store = self._wgmma.store(tiling, result_size)
-            cycles = self._wgmma.total(tiling, cover, store, placed)
+            handover = handover_cycles(tiling, cover.tails) if cover.tails else 0
+            cycles = self._wgmma.tiles(tiling, cover, store, placed) + handover
             is_late = placed or 2 * cover.items > cover.places * cover.blocks_per_sm
             start = FIT.launch + FIT.late_launch * is_late + FIT.placed_launch * placed
             start += FIT.second_feeder * (tiling.feeders - 1)
-            after_loads = FIT.last_store * store
-            after_loads += handover_cycles(tiling, cover.tails) if cover.tails else 0
+            after_loads = FIT.last_store * store + handover
         else:
             assert isinstance(tiling, MultistageTiling)
             cycles = self._multistage_cycles(tiling, cover.stages, ceil(cover.waves))

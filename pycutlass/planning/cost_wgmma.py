@@ -21,7 +21,7 @@ class WgmmaCycles:
         self._is_column_major = problem.out.row_alignment == 0
         self._is_unaligned = not (self._is_column_major or has_whole_chunks(problem.out))
 
-    def total(self, tiling: WgmmaTiling, cover: Cover, store: float, placed: bool) -> float:
+    def tiles(self, tiling: WgmmaTiling, cover: Cover, store: float, placed: bool) -> float:
         together = max(min(cover.blocks_per_sm, cover.waves), 1)
         multiply = cover.stages * self._stage(tiling, cover, together, placed)
         ending = FIT.tile + store
@@ -29,8 +29,7 @@ class WgmmaCycles:
             turn = slowest(FIT.turn_sharpness, multiply + FIT.turn, (multiply + ending) / 2)
             return (cover.waves - 1) * turn + multiply + ending
         if cover.tails:
-            handover = handover_cycles(tiling, cover.tails)
-            return cover.waves * multiply + ceil(cover.waves) * ending + handover
+            return cover.waves * multiply + ceil(cover.waves) * ending
         return cover.waves * (multiply + ending / together)
 
     def store(self, tiling: WgmmaTiling, result_size: int) -> float:
