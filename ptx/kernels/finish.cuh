@@ -20,17 +20,17 @@ struct Finish {
     const int row = 2 * isa::thread_index() / Config::tile_n;
     const int column = 2 * isa::thread_index() % Config::tile_n;
     const int columns_left = tile.row + row < epilogue.m ? epilogue.n - tile.column - column : 0;
-    isa::wait_for_previous_kernel();
-    isa::let_next_kernel_start();
 
-    Packed<Sum, 2> sums{};
-    if (columns_left > 0)
-      sums = add_slices(parameters, tile.batch, tile.row + row, tile.column + column);
+    // A product kernel has waited before it starts this one, so only its sums are still to come.
+    if (parameters.slices == 0) isa::wait_for_previous_kernel();
+    isa::let_next_kernel_start();
     auto& vectors = *reinterpret_cast<TileVectors<Config>*>(isa::shared_memory());
     vectors.load(epilogue, tile, isa::thread_index(), threads);
     isa::sync_block();
+    isa::wait_for_previous_kernel();
     if (columns_left <= 0) return;
 
+    const auto sums = add_slices(parameters, tile.batch, tile.row + row, tile.column + column);
     const auto pair =
         Arithmetic<Config>(epilogue, vectors, tile).finish(sums.at[0], sums.at[1], row, column);
     char* target = epilogue.out.at(tile.batch, tile.row + row, tile.column + column);

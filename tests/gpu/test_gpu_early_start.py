@@ -1,5 +1,7 @@
 """Our kernels start before the one ahead ends, so each of their jobs must wait for it."""
 
+import itertools
+
 import numpy as np
 import pytest
 from support import assert_equal, operands, product
@@ -18,6 +20,7 @@ extern "C" __global__ void late_copy(char* target, const char* source, int bytes
 KERNELS = (
     "simt",
     "mma",
+    "mma_128x128x128_warp64x64_split2",
     "wgmma_16x32x256_solo",
     "wgmma_64x64x256_solo_split2",
     "wgmma_128x128x128_pingpong_cluster2x1",
@@ -25,12 +28,17 @@ KERNELS = (
     "wgmma_128x128x128_cooperative_swapped",
     "wgmma_128x128x128_cooperative_placed",
 )
+CASES = [
+    *itertools.product(KERNELS, [2048], ("a", "b", "c", "scale_a", "bias", "out")),
+    *itertools.product([None], [0], ("c", "bias", "out")),
+]
 
 
-@pytest.mark.parametrize("late", ["a", "b", "c", "scale_a", "bias", "out"])
-@pytest.mark.parametrize("kernel", KERNELS)
-def test_a_call_waits_for_a_kernel_that_lets_it_start_early(hopper_gpu, cupy, random, kernel, late):
-    a, b = operands(random, 48, 32, 2048)
+@pytest.mark.parametrize(("kernel", "k", "late"), CASES)
+def test_a_call_waits_for_a_kernel_that_lets_it_start_early(
+    hopper_gpu, cupy, random, kernel, k, late
+):
+    a, b = operands(random, 48, 32, k)
     c, scale_a, bias = (random.integers(1, 4, size).astype("f") for size in ((48, 32), 48, 32))
     host = {"a": a, "b": b, "c": c, "scale_a": scale_a, "bias": bias, "out": np.zeros_like(c)}
     arrays = {name: cupy.asarray(value, order="K") for name, value in host.items()}
@@ -43,6 +51,7 @@ def test_a_call_waits_for_a_kernel_that_lets_it_start_early(hopper_gpu, cupy, ra
         gemm(**arrays, beta=1.0, kernel=kernel)
         target.fill(0)
         stream.begin_capture()
+        gemm(**arrays, beta=1.0, kernel=kernel)  # leaves the wrong values in the SMs' caches
         late_copy((1,), (256,), (target, source, np.int32(source.nbytes)))
         gemm(**arrays, beta=1.0, kernel=kernel)
         stream.end_capture().launch(stream)
