@@ -39,7 +39,7 @@ struct Finish {
   }
 
  private:
-  static constexpr int slices_at_once = 8;
+  static constexpr int slices_at_once = Config::slices_at_once;
 
   // The rows of partial sums are padded, so a pair can always be read.
   static DEVICE Packed<Sum, 2> add_slices(const Parameters& parameters, Batch batch, int row,

@@ -10,7 +10,7 @@ from pycutlass.planning.cost_fit import FIT, slowest
 from pycutlass.planning.cost_wgmma import WgmmaCycles, handover_cycles
 from pycutlass.planning.cover import cover_of
 from pycutlass.planning.multistage import MultistageTiling
-from pycutlass.planning.program import needs_repacking
+from pycutlass.planning.program import SLICES_AT_ONCE, needs_repacking
 from pycutlass.planning.tiling import Tiling
 from pycutlass.planning.wgmma import WgmmaTiling
 
@@ -39,7 +39,9 @@ class CostModel:
             store = self._wgmma.store(tiling, result_size)
             handover = handover_cycles(tiling, cover.tails) if cover.tails else 0
             cycles = self._wgmma.tiles(tiling, cover, store, placed) + handover
-            is_late = placed or 2 * cover.items > cover.places * cover.blocks_per_sm
+            # Split-K's next product starts while the slices are added up.
+            is_crowded = slices == 1 and 2 * cover.items > cover.places * cover.blocks_per_sm
+            is_late = placed or is_crowded
             start = FIT.launch + FIT.late_launch * is_late + FIT.placed_launch * placed
             start += FIT.second_feeder * (tiling.feeders - 1)
             after_loads = FIT.last_store * store + handover
@@ -59,7 +61,8 @@ class CostModel:
         reread = 0 if problem.ends else self._operand_bytes[1 - strips.side] * (strips.number - 1)
         time += FIT.memory_power * (moving + self._moving(reread, 0))
         if slices > 1:
-            time += FIT.finish + FIT.partial_sums * self._results * slices * result_size / 1e6
+            time += FIT.finish + FIT.finish_round * ((slices - 1) // SLICES_AT_ONCE)
+            time += FIT.partial_sums * self._results * slices * result_size / 1e6
         return time
 
     def repacking(self, tiling: Tiling) -> float:

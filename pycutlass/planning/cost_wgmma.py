@@ -50,12 +50,13 @@ class WgmmaCycles:
     def _stage(self, tiling: WgmmaTiling, cover: Cover, together: float, placed: bool) -> float:
         """One stage of the ring, with `together` blocks on the SM."""
         problem, rows = self._problem, max(tiling.m, 64)
+        blocks, depth = prod(tiling.cluster), tiling.k_bytes // BLOCK_K_BYTES
         tensor = FIT.tensor * rows * tiling.n / 32 * (1 - FIT.idle_gain * (1 - cover.busy))
         if tiling.promotes(problem):
             tensor *= _promotion(tiling)
+            tensor += FIT.promoting_cluster * (tiling.schedule == "cooperative" and blocks > 1)
         shared = FIT.shared_read * rows / 64 * (64 + tiling.n)
 
-        blocks, depth = prod(tiling.cluster), tiling.k_bytes // BLOCK_K_BYTES
         lines = (min(self._extents[0], tiling.m), min(self._extents[1], tiling.n))
         asked, merged, cold = _requests(lines, tiling.cluster, cover, placed)
         l2 = cover.busy**FIT.crowding * (FIT.l2_merged * merged + FIT.l2_cold * cold)
@@ -64,13 +65,16 @@ class WgmmaCycles:
         if problem.window:
             load += FIT.pixel_load * lines[0] * BLOCK_K_BYTES / window_line_bytes(problem.window)
             latency += FIT.window_latency * blocks
+        if tiling.runs_in_fours:
+            load, l2 = FIT.four_load * load, FIT.four_l2 * l2
+        if cover.slices > 1:
+            l2 *= FIT.split_l2
 
         ring = tiling.ring(problem, shared_bytes_of_block(self._device, cover.blocks_per_sm))
         in_flight = max(ring.stages - 1, 1)
         waiting = max(FIT.stage / tiling.feeders, latency / in_flight / depth) / together
         bound = slowest(FIT.sharpness, tensor, shared, load, l2, waiting)
-        bound += FIT.request_power * asked * cover.busy
-        return depth * bound * (FIT.four_stage if tiling.runs_in_fours else 1)
+        return depth * (bound + FIT.request_power * asked * cover.busy)
 
 
 def handover_cycles(tiling: WgmmaTiling, tails: Tails) -> float:

@@ -16,6 +16,7 @@ from pycutlass.planning.steps import SCRATCH, FinishStep, Handover, ProductStep,
 from pycutlass.planning.tiling import Choice, Tiling, epilogue_constants, most_vector_bytes
 
 _FINISH_TILE = (4, 128)
+SLICES_AT_ONCE = 8  # whose partial sums a thread fetches together
 
 
 def build_program(
@@ -148,6 +149,7 @@ class _Builder:
             "Sum": TypeName(sum_type(problem.a.dtype).name),
             "tile_m": tile_m,
             "tile_n": tile_n,
+            "slices_at_once": SLICES_AT_ONCE,
             "shared_bytes": shared_bytes,
             **epilogue_constants(problem),
         }
