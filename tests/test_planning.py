@@ -119,6 +119,11 @@ def test_only_a_last_wave_that_is_far_from_full_is_balanced():
     assert "_balanced" not in planned_for("sm_90a", "bfloat16", 8192, 8192, 8192)[0].name
 
 
+@pytest.mark.parametrize("shape", [(256, 512, 7680), (131, 768, 10_752), (4, 768, 6656)])
+def test_a_deep_product_with_a_small_result_is_split(shape):
+    assert planned_for("sm_90a", "bfloat16", *shape)[0].slices > 1
+
+
 def test_narrow_tiles_are_placed_unless_the_product_is_too_short_to_wait():
     assert planned_for("sm_90a", "bfloat16", 1500, 1280, 8192)[0].placed
     assert not planned_for("sm_90a", "bfloat16", 1500, 1280, 256)[0].placed
