@@ -2,7 +2,8 @@
 
 They are fitted to the logarithms of wgmma kernels' times on an H100, over random products,
 convolutions and grouped products and the main suites' shapes. The fit weighs each shape's fastest
-kernels most, and also minimises what a wrong pick loses, above all where cuBLASLt is ahead.
+kernels most, and long products above short ones. It also minimises what a wrong pick loses, above
+all where cuBLASLt is ahead.
 To refit them, `pycutlass tune --json` reports every candidate's time.
 """
 
