@@ -11,6 +11,7 @@ from pycutlass.bench.judge import Judge
 from pycutlass.bench.operands import OperandSet
 from pycutlass.bench.results import Entry, Settings
 from pycutlass.bench.rig import Rig
+from pycutlass.bench.spacer import MOST_SPACED_ROWS
 from pycutlass.bench.workload import Workload
 from pycutlass.model.view import ceil_div, round_up
 from pycutlass.runtime import timing
@@ -19,6 +20,7 @@ from pycutlass.runtime.timing import Replay
 _FEWEST_ROUNDS = 3
 _HEAT_MARGIN = 1.1  # a candidate this far behind in one round is not just unlucky
 _LONGEST_REASON = 300
+_LEAST_SHARE = 0.1  # of a measured time, which stays when noise puts the spacer's above it
 
 
 class Refusal(Exception):
@@ -65,11 +67,13 @@ class Race:
         self._rig, self._work, self._settings = rig, Work(case, sets), settings
         self._judges: dict[Workload, Judge] = {}
         self._calls = 0  # in each replay; the first candidate settles it for all
+        self._spacer = rig.spacer if case.product.m <= MOST_SPACED_ROWS else None
+        self.spacer_seconds: float | None = None  # what `run` took off each sample
 
     def run(self, entrants: Sequence[Entrant]) -> tuple[Entry, ...]:
         runners = [self._champion(entrant) for entrant in entrants]
         replays = [runner.replay for runner in runners if runner.replay]
-        samples = iter(self._final(replays) if replays else [])
+        samples = iter(self._without_spacer(self._final(replays)) if replays else [])
         return tuple(
             replace(entry, samples=tuple(next(samples))) if replay else entry
             for entry, replay in runners
@@ -84,6 +88,13 @@ class Race:
             return timing.sustained_times(timer, replays, settings.sustained_seconds)
         rounds = ceil_div(settings.timed_calls, self._calls) or timing.DEFAULT_ROUNDS
         return timing.burst_times(timer, replays, max(rounds, _FEWEST_ROUNDS))
+
+    def _without_spacer(self, samples: list[list[float]]) -> list[list[float]]:
+        if not (spacer := self._spacer):
+            return samples
+        replay = timing.calibrated(self._rig.timer, lambda _: spacer())
+        self.spacer_seconds = own = median(timing.burst_times(self._rig.timer, [replay])[0])
+        return [[max(time - own, _LEAST_SHARE * time) for time in times] for times in samples]
 
     def _champion(self, entrant: Entrant) -> _Runner:
         work = entrant.own_work or self._work
@@ -139,6 +150,8 @@ class Race:
     def _captured(self, candidate: Candidate, sets: list[OperandSet]) -> Replay:
         def call(index: int) -> None:
             candidate.call(sets[index % len(sets)])
+            if self._spacer:
+                self._spacer()
 
         call(0)  # compiling and loading cannot be captured
         self._rig.wait()

@@ -49,6 +49,7 @@ def _result_record(result: Result) -> dict[str, Any]:
         "problem": _problem_record(result.case),
         "rotated_bytes": result.rotated_bytes,
         "ceiling_seconds": result.ceiling_seconds,
+        "spacer_seconds": result.spacer_seconds,
         "best_peer": peer and peer.provider,
         "ratio": result.ratio,
         "entries": [{**vars(entry), "seconds": entry.seconds} for entry in result.entries],
@@ -103,7 +104,7 @@ def _case(operation: str, record: dict[str, Any]) -> Workload:
 
 
 def _result(record: dict[str, Any]) -> Result:
-    ceiling = record["ceiling_seconds"]
+    ceiling, spacer = record["ceiling_seconds"], record.get("spacer_seconds")
     return Result(
         str(record["suite"]),
         str(record["label"]),
@@ -111,6 +112,7 @@ def _result(record: dict[str, Any]) -> Result:
         tuple(map(_entry, record["entries"])),
         int(record["rotated_bytes"]),
         None if ceiling is None else float(ceiling),
+        None if spacer is None else float(spacer),
     )
 
 

@@ -46,6 +46,7 @@ class Result:
     entries: tuple[Entry, ...]
     rotated_bytes: int = 0
     ceiling_seconds: float | None = None  # the least that the card could take
+    spacer_seconds: float | None = None  # of the kernel between calls, already taken off
 
     @property
     def ours(self) -> list[Entry]:

@@ -1,10 +1,12 @@
 """Where a race is run: a device, a stream with its timer, and one kind of array."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from pycutlass.bench.case import Layout
+from pycutlass.bench.spacer import copying_spacer
 from pycutlass.runtime.arrays.device_array import Buffer, DeviceArray
 from pycutlass.runtime.driver import Driver
 from pycutlass.runtime.timing import Timer, new_timer, require_real_time
@@ -34,6 +36,11 @@ class Rig:
     def placement(self) -> dict[str, Any]:
         """The arguments that put gemm on this rig's device and stream."""
         return {"device": self.driver, "stream": self.timer.stream}
+
+    @cached_property
+    def spacer(self) -> Callable[[], object]:
+        """Queues a small ordinary kernel. Fetch it before a capture, since that allocates."""
+        return copying_spacer(self.driver, self.timer.stream)
 
     def wait(self) -> None:
         self.driver.synchronize(self.timer.stream)

@@ -102,9 +102,12 @@ class Run:
                     else:
                         entrants = ours.entrants(rig, self.planner, kernels)
                         entrants += _with_their_work(peers[case.operation], case, pools)
-                        entries = Race(rig, case, sets, settings).run(entrants)
+                        race = Race(rig, case, sets, settings)
+                        entries, label = race.run(entrants), _label(suite, case)
                         rotated, least = len(sets) * input_bytes(case), ceilings.seconds(case)
-                        found = [Result(suite, _label(suite, case), case, entries, rotated, least)]
+                        found = [
+                            Result(suite, label, case, entries, rotated, least, race.spacer_seconds)
+                        ]
                     report.results += found
                     yield found
         report.complete = True

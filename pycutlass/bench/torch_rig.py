@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 
 from pycutlass.bench.case import Layout
 from pycutlass.bench.rig import Rig, Storage
+from pycutlass.bench.spacer import SPACER_FLOATS
 from pycutlass.model.errors import DeviceMemoryError
 from pycutlass.runtime.cuda.graphs import StreamTimer
 from pycutlass.runtime.driver import Driver
@@ -54,6 +56,10 @@ class TorchRig(Rig):
 
     def placement(self) -> dict[str, Any]:
         return {"device": self.driver}
+
+    @cached_property
+    def spacer(self) -> Callable[[], object]:
+        return partial(torch.zeros(SPACER_FLOATS, device="cuda").add_, 1)
 
 
 @contextmanager

@@ -70,7 +70,7 @@ _SWITCH: dict[str, Any] = {"type": bool, "is_flag": False, "flag_value": True, "
 )
 @click.pass_context
 def bench(context: click.Context, /, **given: Any) -> None:
-    """Race pycutlass against cuBLASLt, cuDNN, PyTorch and Triton.
+    """Race pycutlass against cuBLASLt, cuDNN, PyTorch, Triton and vLLM.
 
     \b
     pycutlass bench --suite int8,w8a8-decode --json report.json --plot ratios.png

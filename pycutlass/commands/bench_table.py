@@ -2,6 +2,7 @@
 
 from pycutlass.bench import results
 from pycutlass.bench.results import OURS, Entry, Report, Result, score
+from pycutlass.bench.spacer import MOST_SPACED_ROWS
 from pycutlass.bench.suites import HOST_SUITE
 from pycutlass.commands.printing import aligned
 
@@ -59,4 +60,9 @@ def as_text(report: Report) -> str:
         mean, lowest, raced, shapes = score(found)
         scores.append([suite, figure(mean), figure(lowest), f"{raced} of {shapes}"])
     legend = "A ratio is the best peer's time over ours, and a score is their geometric mean."
+    if any(result.spacer_seconds for result in report.results):
+        legend += (
+            f"\nUp to {MOST_SPACED_ROWS} rows, an ordinary kernel ran between calls, "
+            "and its time is taken off."
+        )
     return "\n\n".join([*blocks, f"{aligned(scores)}\n{legend}"])

@@ -17,6 +17,8 @@ from pycutlass.emulator.driver import EmulatorDriver
 from pycutlass.ops.call import forget_calls
 from pycutlass.runtime import timing, tuning
 
+SPACER_SECONDS = 2e-4
+
 
 class ScriptedTimer:
     """The graph captured `i`th takes `cost(i)` seconds a replay, unless its work sets `charged`."""
@@ -59,7 +61,14 @@ def pauses(monkeypatch):
 def rig(timer, pauses):
     driver = EmulatorDriver()
     driver.info = replace(driver.info, name="Stand-in", l2_bytes=8192, emulated=False)
-    return Rig(driver, timer)
+    rig = Rig(driver, timer)
+
+    def spacer():
+        if timer.charged is not None:
+            timer.charged += SPACER_SECONDS
+
+    rig.spacer = spacer
+    return rig
 
 
 @pytest.fixture

@@ -63,6 +63,14 @@ def test_epilogues_layouts_and_batches_pass_the_check(stand_in_gpu, command, fla
     assert [entry["disposition"] for entry in entries_of("report.json")] == ["passed"]
 
 
+def test_the_report_records_the_spacer(stand_in_gpu, command):
+    stand_in_gpu.timer.charged = 0
+    assert command("bench", *SMALL, "--m=24,513", "--json=report.json").exit_code == 0
+    results = json.loads(Path("report.json").read_text())["results"]
+    assert [result["spacer_seconds"] for result in results] == [pytest.approx(2e-4), None]
+    assert "an ordinary kernel ran between calls" in command("bench", "--from=report.json").stdout
+
+
 def test_a_wrong_answer_exits_with_1_unless_checking_is_off(stand_in_gpu, command, monkeypatch):
     monkeypatch.setattr(ours, "gemm", lambda **arguments: None)
     done = command("bench", *SMALL, "--output=out")

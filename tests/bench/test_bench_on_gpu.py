@@ -1,4 +1,5 @@
 import json
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -36,9 +37,20 @@ def test_every_contender_is_right_and_below_the_ceiling(
     assert done.exit_code == 0, done.output
     for result in json.loads((tmp_path / "report.json").read_text())["results"]:
         assert result["entries"][0]["disposition"] == "passed"
+        assert 2e-7 < result["spacer_seconds"] < 1e-5
         for entry in result["entries"]:
             assert entry["disposition"] in ("passed", "not_supported"), entry
             assert (entry["seconds"] or 1) > (result["ceiling_seconds"] or 0)
+
+
+@pytest.mark.skipif(not find_spec("vllm"), reason="needs vLLM")
+@pytest.mark.parametrize("flags", ["--A=s8 --bias=bf16", "--A=e4m3 --fast-accum"])
+def test_vllm_is_right(gpu, command, tmp_path, flags):
+    layer = ("--D=bf16", "--scale-a=vector", "--scale-b=vector", *flags.split())
+    done = command("bench", *SHAPE, "--m=1,256", *layer, "--peers=vllm", "--json=report.json")
+    assert done.exit_code == 0, done.output
+    for result in json.loads((tmp_path / "report.json").read_text())["results"]:
+        assert result["best_peer"] == "vLLM", result["entries"]
 
 
 def test_gemm_finds_what_tune_kept(gpu, command):

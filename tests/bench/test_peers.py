@@ -1,6 +1,7 @@
 """The peers' own logic, with NumPy standing in for cuBLASLt and PyTorch on the CPU."""
 
 import ctypes
+import sys
 from dataclasses import replace
 from itertools import product
 
@@ -10,6 +11,7 @@ import pytest
 from pycutlass.bench.case import Case, Matrix
 from pycutlass.bench.operands import Operand, Pools
 from pycutlass.bench.peers import cublaslt_api as api
+from pycutlass.bench.peers import load_peers, vllm_peer
 from pycutlass.bench.peers.cublaslt import CublasLtPeer
 from pycutlass.bench.race import Entrant, Race, Refusal
 from pycutlass.bench.results import Settings
@@ -134,3 +136,72 @@ def test_an_epilogue_that_a_peer_would_skip_is_refused(rig, monkeypatch):
         peer.candidates(small("bf16", activation="relu"), {})
     with pytest.raises(Refusal, match="needs Triton"):
         peer.candidates(small("w8a8-prefill"), {})
+
+
+@pytest.fixture
+def vllm(rig, tmp_path, monkeypatch):
+    """A package that must not be imported, and an operator with vLLM's demands."""
+    torch = pytest.importorskip("torch")
+    for name, text in (
+        ("vllm/__init__.py", "raise AssertionError"),
+        ("vllm-0.36.0.dist-info/METADATA", "Name: vllm\nVersion: 0.36.0\n"),
+    ):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(text)
+
+    def scaled_mm(out, a, b, scale_a, scale_b, bias):
+        assert (out.stride(1), a.stride(1), b.stride(0)) == (1, 1, 1)
+        assert scale_a.is_contiguous() and scale_b.is_contiguous()
+        out.copy_(a.double() @ b.double() * scale_a * scale_b + (0 if bias is None else bias))
+
+    def load_library(path):
+        assert path == str(tmp_path / "vllm" / "_C_stable_libtorch.abi3.so")
+        monkeypatch.setattr(torch.ops._C, "cutlass_scaled_mm", scaled_mm, raising=False)
+
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(torch.ops, "load_library", load_library)
+    rig.has_torch = True
+    entrants, versions = load_peers(rig, ["vllm"], [small("fp8-fast")])
+    assert versions == {"vLLM": "0.36.0"} and "vllm" not in sys.modules
+    return entrants["gemm"][0]
+
+
+@pytest.mark.parametrize(
+    "case", [small("w8a8-prefill"), small("w8a8-decode", m=1), small("fp8-fast")]
+)
+def test_vllm_is_given_the_same_product(rig, vllm, case):
+    from pycutlass.runtime.arrays.torch_kind import TORCH_HOST
+
+    first = Pools(rig, [case], 0).sets(case)[0]
+    arrays = {name: operand.array.to_numpy() for name, operand in first.items()}
+    operands = {
+        name: Operand(TORCH_HOST.from_numpy(array, None), *first[name][1:])
+        for name, array in arrays.items()
+    }
+    (candidate,) = vllm.candidates(case, operands)
+    candidate.call(operands)
+    assert check(arrays.pop("out"), **arrays, **case.options()).passed
+
+
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    [
+        (small("fp8"), "fast_accum"),
+        (small("w8a8-decode", activation="relu"), "only scaled"),
+        (small("w8a8-decode", bias=FLOAT32), "result's type"),
+        (small("w8a8-decode", n=40), "multiples of 16"),
+    ],
+)
+def test_vllm_refuses_other_work(vllm, case, reason):
+    with pytest.raises(Refusal, match=reason):
+        vllm.candidates(case, {})
+
+
+def test_a_missing_vllm_is_named_only_where_it_would_race(rig, monkeypatch):
+    pytest.importorskip("torch")
+    rig.has_torch = True
+    monkeypatch.setattr(vllm_peer, "find_spec", lambda name: None)
+    with pytest.warns(UserWarning) as caught:
+        for suite in ("bf16", "fp8-fast"):
+            assert load_peers(rig, ["vllm"], [small(suite)]) == ({"gemm": []}, {})
+    assert [str(warning.message) for warning in caught] == ["vLLM is left out: it is not installed"]

@@ -11,6 +11,7 @@ from pycutlass.bench.operands import Pools, input_bytes
 from pycutlass.bench.ours import KernelFilter, Planner
 from pycutlass.bench.race import Candidate, Entrant, Race, Refusal
 from pycutlass.bench.results import OURS, Entry, Result, Settings, score
+from pycutlass.bench.rig import Rig
 from pycutlass.bench.suites import SUITES, named_suites
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.types import INT8, INT32
@@ -51,6 +52,47 @@ def test_the_fastest_right_candidate_stands_for_its_library(rig):
     assert (entry.kernel, entry.disposition) == ("fast", "passed")
     assert entry.samples == pytest.approx([2e-3] * 9)
     assert entry.detail.startswith("1 of 4 candidates were dropped; wrong:")
+
+
+@pytest.mark.parametrize("settings", [Settings(verify=False), Settings(0, False, 0.1)])
+@pytest.mark.parametrize(("rows", "is_spaced"), [(512, True), (513, False)])
+def test_short_calls_are_spaced_and_the_spacer_is_taken_off(rig, settings, rows, is_spaced):
+    queued, case = [], replace(CASE, m=rows)
+
+    def kernel(name, seconds):
+        def queue(*_):
+            queued.append(name)
+            rig.timer.charged += seconds
+
+        return queue
+
+    rig.timer.charged, rig.spacer = 0, kernel("spacer", 2e-4)
+    entrants = [
+        Entrant(name, lambda *_, name=name, time=time: [Candidate("", kernel(name, time))])
+        for name, time in (("ours", 1e-3), ("peer", 3e-3))
+    ]
+    contest = Race(rig, case, Pools(rig, [case], 0).sets(case), settings)
+    assert [entry.seconds for entry in contest.run(entrants)] == pytest.approx([1e-3, 3e-3])
+    assert contest.spacer_seconds == (pytest.approx(2e-4) if is_spaced else None)
+    followers = {after for name, after in pairwise(queued) if name != "spacer"}
+    assert followers == ({"spacer"} if is_spaced else {"ours", "peer"})
+
+
+def test_a_call_no_slower_than_the_spacer_keeps_a_positive_time(rig):
+    (entry,) = race(rig, Settings(verify=False), idle=[Candidate("", lambda operands: None)])
+    assert entry.seconds == pytest.approx(2e-5)
+
+
+def test_the_spacer_without_pytorch_is_one_block_that_does_not_start_early(rig, monkeypatch):
+    prepare, launched = rig.driver.prepare, []
+
+    def watched(source, blocks, starts_early=True):
+        launch = prepare(source, blocks, starts_early)
+        return lambda *arguments: (launch(*arguments), launched.append((blocks, starts_early)))
+
+    monkeypatch.setattr(rig.driver, "prepare", watched)
+    Rig(rig.driver, rig.timer).spacer()
+    assert launched == [(1, False)]
 
 
 def test_an_answer_left_by_another_contender_does_not_pass(rig):

@@ -16,6 +16,7 @@ def test_a_version_1_report_is_shown_without_a_gpu(command, samples):
     loss = next(row for row in rows if row[:1] == ["4096x4096x4100"])
     assert loss[2:] == ["200.0", "687.9", "50%", "cuBLASLt", "100.0", "0.500", "loss"]
     assert "cuBLASLt, not supported: it suggests no algorithm" in done.stdout
+    assert "between calls" not in done.stdout
 
 
 def test_a_version_1_report_is_written_as_it_was_read(samples, tmp_path):
@@ -24,7 +25,8 @@ def test_a_version_1_report_is_written_as_it_was_read(samples, tmp_path):
         path.read_text() for path in (tmp_path / "copy.json", samples / "report-v1.json")
     )
     record = json.loads(copy)
-    # The sample is older than this key.
+    # The sample is older than these keys.
+    assert {result.pop("spacer_seconds") for result in record["results"]} == {None}
     assert {result.pop("operation") for result in record["results"]} == {"gemm"}
     assert record == json.loads(sample)
 

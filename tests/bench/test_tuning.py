@@ -92,7 +92,7 @@ def test_writers_at_once_lose_nothing(rig, stored):
 
 @pytest.mark.parametrize(("seconds", "kept"), [((3, 1, 2), 1), ((1.005, 1, 2), 0)])
 def test_tune_keeps_a_clear_winner_and_gemm_uses_it(stand_in_gpu, command, tmp_path, seconds, kept):
-    stand_in_gpu.timer.cost = seconds.__getitem__
+    stand_in_gpu.timer.cost = (*seconds, 0.01).__getitem__  # the spacer is timed last
     done = command("tune", *SMALL, "--json=times.json")
     assert done.exit_code == 0, done.output
     assert small_call(stand_in_gpu).choice.name == tried(tmp_path)[kept]
@@ -101,7 +101,7 @@ def test_tune_keeps_a_clear_winner_and_gemm_uses_it(stand_in_gpu, command, tmp_p
 def test_tune_never_keeps_a_wrong_kernel(stand_in_gpu, command, tmp_path, monkeypatch):
     untuned, gemm = small_call(stand_in_gpu).choice.name, ours.gemm
     monkeypatch.setattr(ours, "gemm", lambda **given: given["kernel"] == untuned or gemm(**given))
-    stand_in_gpu.timer.cost = (1, 3, 2).__getitem__
+    stand_in_gpu.timer.cost = (1, 3, 2, 0.01).__getitem__
     done = command("tune", *SMALL, "--json=times.json")
     assert done.exit_code == 1
     assert f"{untuned}, incorrect" in done.stdout

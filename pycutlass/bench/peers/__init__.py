@@ -8,11 +8,18 @@ from pycutlass.bench.case import Case
 from pycutlass.bench.conv_case import ConvCase
 from pycutlass.bench.grouped_case import GroupedCase
 from pycutlass.bench.operands import OperandSet
+from pycutlass.bench.peers.vllm_peer import VllmPeer, suits_vllm
 from pycutlass.bench.race import Candidate, Entrant
 from pycutlass.bench.rig import Rig
 from pycutlass.bench.workload import Workload
 
-PEERS = {"cublaslt": "cuBLASLt", "pytorch": "PyTorch", "triton": "Triton", "cudnn": "cuDNN-f16"}
+PEERS = {
+    "cublaslt": "cuBLASLt",
+    "pytorch": "PyTorch",
+    "triton": "Triton",
+    "vllm": "vLLM",
+    "cudnn": "cuDNN-f16",
+}
 
 
 class Peer(Protocol):
@@ -58,6 +65,12 @@ def load_peers(
 
         return PyTorchPeer(triton)
 
+    def load_vllm() -> Peer | None:
+        if not any(map(suits_vllm, products)):
+            return None
+        require_torch()
+        return VllmPeer()
+
     def load_cudnn() -> Peer:
         require_torch()
         from pycutlass.bench.peers.cudnn import CudnnPeer
@@ -81,6 +94,7 @@ def load_peers(
         (Case.operation, "cublaslt"): load_cublaslt,
         (Case.operation, "pytorch"): load_pytorch,
         (Case.operation, "triton"): lambda: triton,
+        (Case.operation, "vllm"): load_vllm,
         (ConvCase.operation, "cudnn"): load_cudnn,
         (GroupedCase.operation, "pytorch"): load_grouped_mm,
     }
