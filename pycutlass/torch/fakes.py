@@ -53,7 +53,8 @@ def conv2d(
 
 def quantize(x: Any, dtype: Any = None) -> tuple[Any, Any]:
     scales = x.new_empty((*x.shape[:-1], 1), dtype=torch.float32)
-    return x.new_empty(x.shape, dtype=dtype or torch.int8), scales
+    codes = getattr(torch, dtype) if isinstance(dtype, str) else dtype or torch.int8
+    return x.new_empty(x.shape, dtype=codes), scales
 
 
 def padded_sides(padding: Sequence[int]) -> tuple[tuple[int, int], tuple[int, int]]:

@@ -1,4 +1,4 @@
-"""A backward pass that is an error when it runs, but not when it is traced.
+"""Derivatives as errors: forward ones at once, and a backward pass when it runs.
 
 `torch.compile` traces the backward pass of any model whose input or parameters require gradients,
 even if nobody will call it. So the error comes from inside an operator, whose fake succeeds.
@@ -7,12 +7,16 @@ even if nobody will call it. So the error comes from inside an operator, whose f
 from typing import Any
 
 import torch
+from torch._library.autograd import make_autograd_impl
+from torch.autograd import forward_ad
 
 from pycutlass.model.errors import Error
 
+_LIBRARY = torch.library.Library("pycutlass", "FRAGMENT")
+
 
 class GradientError(Error, RuntimeError):
-    """A backward pass reached an operator that is for inference."""
+    """A backward pass or a tangent reached an operator that is for inference."""
 
 
 def _refuse(gradient: Any, name: str, shape: Any, dtype: Any, device: Any) -> Any:
@@ -36,6 +40,32 @@ _refusal.register_fake(_fake_gradient)
 
 
 def refuse_gradients(operator: Any, name: str) -> None:
+    _refuse_backward(operator, name)
+    _refuse_tangents(operator, name)
+
+
+def _refuse_tangents(operator: Any, name: str) -> None:
+    """PyTorch's autograd kernel for a custom operator drops them, which reads as zeros."""
+    usual_kernel = make_autograd_impl(operator._opoverload, operator)
+
+    def kernel(keys: Any, *inputs: Any, **options: Any) -> Any:
+        # Only inside a dual level can there be any, so other calls pay for one comparison.
+        if forward_ad._current_level >= 0 and any(map(_has_tangent, inputs)):
+            raise GradientError(
+                f"pycutlass.{name} is for inference and has no forward derivative; "
+                "differentiate the float model, or detach the input"
+            )
+        return usual_kernel(keys, *inputs, **options)
+
+    for key in ("AutogradCPU", "AutogradCUDA"):
+        _LIBRARY.impl(operator._opoverload, kernel, key, with_keyset=True)
+
+
+def _has_tangent(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None
+
+
+def _refuse_backward(operator: Any, name: str) -> None:
     def describe_inputs(
         ctx: Any, inputs: Any, output: Any, keyword_only_inputs: Any = None
     ) -> None:

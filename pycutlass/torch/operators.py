@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._subclasses.functional_tensor import FunctionalTensorMode
 
 import pycutlass
 from pycutlass.torch import fakes
@@ -60,11 +61,27 @@ def _register(name: str, schema: str, run: Callable[..., Any], fake: Callable[..
 
         return call
 
-    operator = torch.library.custom_op(
-        f"pycutlass::{name}", by_name(run), mutates_args=(), schema=schema
-    )
-    operator.register_fake(by_name(fake))
-    refuse_gradients(operator, name)
+    def define(title: str, schema: str) -> Any:
+        operator = torch.library.custom_op(
+            f"pycutlass::{title}", by_name(run), mutates_args=(), schema=schema
+        )
+        operator.register_fake(by_name(fake))
+        refuse_gradients(operator, name)
+        return operator
+
+    # PyTorch 2.11's AOTInductor hands a custom operator the wrong ScalarType, so compilers are
+    # given a twin that takes the type's name. Compiled packages call it: keep its name and schema.
+    twin = define(f"_{name}_with_type_name", schema.replace("ScalarType", "str"))
+
+    def trace_twin(mode: Any, operator: Any, types: Any, inputs: Any, options: Any) -> Any:
+        with mode:
+            return twin(*map(_spelled, inputs), **{key: _spelled(options[key]) for key in options})
+
+    define(name, schema).register_torch_dispatch(FunctionalTensorMode, trace_twin)
+
+
+def _spelled(value: Any) -> Any:
+    return str(value).removeprefix("torch.") if isinstance(value, torch.dtype) else value
 
 
 def _conv2d(padding: Any = (0, 0), **arguments: Any) -> Any:

@@ -6,13 +6,18 @@ import pytest
 from support import run_python
 
 import pycutlass
+from pycutlass.model.types import RESULT_TYPES
 from pycutlass.ops.gemm import prepare
 
 torch = pytest.importorskip("torch")
 
+from torch.autograd import forward_ad  # noqa: E402
+
 import pycutlass.torch  # noqa: E402
 
 ops = torch.ops.pycutlass
+NAMES = ["quantize", "gemm", "gated_gemm", "grouped_gemm", "conv2d"]
+EVERY_TYPE = [None, *(getattr(torch, dtype.name) for dtype in RESULT_TYPES)]
 
 
 def example(name, device):
@@ -40,7 +45,7 @@ def example(name, device):
     return {"x": x, "w": w, **vectors}, {"stride": (2, 1), "padding": (1, 2), "dilation": (1, 2)}
 
 
-@pytest.fixture(params=["quantize", "gemm", "gated_gemm", "grouped_gemm", "conv2d"])
+@pytest.fixture(params=NAMES)
 def name(request):
     return request.param
 
@@ -63,6 +68,61 @@ def test_compiled_operator_gives_the_librarys_result(name, device):
     assert_same(result, getattr(pycutlass, name)(**tensors, **options))
 
 
+class Calls(torch.nn.Module):
+    """Float16 layers of each kind, and each operator with each of `dtypes` that it can return."""
+
+    def __init__(self, dtypes):
+        super().__init__()
+        self.dtypes = dtypes
+        linear = pycutlass.torch.Linear.from_float
+        self.layers = torch.nn.Sequential(
+            pycutlass.torch.Conv2d.from_float(torch.nn.Conv2d(16, 16, 3)),
+            torch.nn.Flatten(),
+            pycutlass.torch.GatedMLP(*(linear(torch.nn.Linear(32, 32)) for _ in range(3))),
+        )
+        self.options = {name: example(name, "cpu")[1] for name in NAMES}
+        self.options["gemm"] = {"alpha": 0.5, "activation": "relu"}
+
+    def forward(self, images, tensors):
+        results = [self.layers(images)]
+        for name, dtype in product(NAMES, self.dtypes):
+            if name != "quantize":
+                results.append(
+                    getattr(ops, name)(**tensors[name], **self.options[name], out_dtype=dtype)
+                )
+            elif dtype in (None, torch.int8, torch.float8_e4m3fn, torch.float8_e5m2):
+                results.extend(ops.quantize(tensors[name]["x"], dtype))
+        return results
+
+
+def exported_calls(dtypes, device):
+    images = torch.randn(6, 16, 3, 4, device=device).half()
+    inputs = images, {name: example(name, device)[0] for name in NAMES}
+    model = Calls(dtypes).to(device)
+    return model, inputs, torch.export.export(model, inputs)
+
+
+def test_compilers_are_given_no_scalar_type():
+    *_, program = exported_calls(EVERY_TYPE, "cpu")
+    nodes = program.run_decompositions({}).graph.nodes
+    calls = [node for node in nodes if str(node.target).startswith("pycutlass.")]
+    assert len(calls) > 4 * len(EVERY_TYPE)
+    for call in calls:
+        assert not any(isinstance(x, torch.dtype) for x in (*call.args, *call.kwargs.values()))
+
+
+@pytest.mark.gpu  # without one, its C++ and its kernels take a minute to build
+def test_aotinductor_gives_the_eager_results(cuda, tmp_path):
+    model, inputs, program = exported_calls(EVERY_TYPE, cuda)
+    path = torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "a.pt2"))
+    results = torch._inductor.aoti_load_package(path)(*inputs)
+    for result, expected in zip(results, model(*inputs), strict=True):
+        assert result.dtype == expected.dtype
+        torch.testing.assert_close(
+            result.double(), expected.double(), rtol=0, atol=0, equal_nan=True
+        )
+
+
 def test_gradient_is_an_error(name, device):
     tensors, options = example(name, device)
     next(each for each in tensors.values() if each.is_floating_point()).requires_grad_()
@@ -70,6 +130,43 @@ def test_gradient_is_an_error(name, device):
     result = result[1] if name == "quantize" else result
     with pytest.raises(pycutlass.Error, match=f"pycutlass.{name} is for inference"):
         result.relu_().sum().backward()
+
+
+def dual_call(function, x):
+    with torch.no_grad(), forward_ad.dual_level():
+        return function(forward_ad.make_dual(x, x))
+
+
+@pytest.mark.parametrize(
+    "differentiate",
+    [
+        dual_call,
+        lambda function, x: dual_call(function, x.requires_grad_()),
+        lambda function, x: torch.func.jvp(function, (x,), (x,)),
+        lambda function, x: torch.func.jacfwd(function)(x),
+        lambda function, x: torch.func.linearize(function, x),
+        # Only the outer level has a tangent for the operator.
+        lambda function, x: torch.func.jvp(
+            lambda outer: torch.func.jvp(lambda inner: (inner, function(outer)), (x,), (x,)),
+            (x,),
+            (x,),
+        ),
+    ],
+    ids=["dual", "dual parameter", "jvp", "jacfwd", "linearize", "nested"],
+)
+def test_forward_derivative_is_an_error(name, device, differentiate):
+    tensors, options = example(name, device)
+    operator = getattr(ops, name)
+    key = [key for key, each in tensors.items() if each.is_floating_point()][-1]
+    with pytest.raises(pycutlass.Error, match=f"pycutlass.{name} is for inference"):
+        differentiate(lambda x: operator(**tensors | {key: x}, **options), tensors[key])
+
+
+def test_forward_derivative_may_pass_an_operator_by(device):
+    tensors, _ = example("gemm", device)
+    one = torch.ones((), device=device)
+    _, derivative = torch.func.jvp(lambda x: x * ops.gemm(**tensors), (one,), (one,))
+    assert_same(derivative, ops.gemm(**tensors))
 
 
 def assert_fake_gemm_agrees(a, b, **arguments):
