@@ -86,8 +86,9 @@ class Conv2d(Int8Layer):
             out_dtype=input.dtype,
         )
         # The result has the input's memory format, as PyTorch's has: models call `.view` on it.
-        if images.stride(1) != 1:
-            result = result.contiguous()
+        if not _is_channels_last(images):
+            # `contiguous` would keep the strides of dimensions of 1, which the next layer reads.
+            result = result.flatten().view(result.shape)
         return result if input.ndim == 4 else result[0]
 
     def _flat_padding(self) -> tuple[int, ...]:
@@ -104,6 +105,19 @@ class Conv2d(Int8Layer):
             f"stride={self.stride}, padding={self.padding!r}, dilation={self.dilation}, "
             f"groups={self.groups}, bias={self.bias is not None}, int8"
         )
+
+
+def _is_channels_last(images: Any) -> bool:
+    """As PyTorch's convolutions judge it: by every stride, even that of a dimension of 1."""
+    _, channels, height, width = images.shape
+    image, channel, row, column = images.stride()
+    return bool(
+        channel > 0
+        and column >= channel * channels
+        and row >= column * width
+        and image >= row * height
+        and channels * height * width > 1  # an image of one number is in both formats
+    )
 
 
 def _pair(name: str, value: Any, least: int = 1) -> Pair:

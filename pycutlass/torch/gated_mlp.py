@@ -1,5 +1,7 @@
 """A transformer's gated MLP in int8."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,8 +15,13 @@ class GatedMLP(torch.nn.Module):
     """`down_proj(activation(gate_proj(x)) * up_proj(x))`, with the inner part as one product."""
 
     def __init__(
-        self, gate_proj: Linear, up_proj: Linear, down_proj: Linear, activation: str = "silu"
+        self,
+        gate_proj: Linear,
+        up_proj: Linear,
+        down_proj: Linear,
+        activation: str | Callable[[Any], Any] = "silu",
     ) -> None:
+        """`activation` is one of `gemm`'s, by its name or as the model's own module or function."""
         super().__init__()
         layers = {"gate_proj": gate_proj, "up_proj": up_proj, "down_proj": down_proj}
         for name, layer in layers.items():
@@ -28,9 +35,12 @@ class GatedMLP(torch.nn.Module):
                 f"the layers' (inputs, outputs) are {gate}, {up} and {down}; gate_proj and "
                 "up_proj must be alike, and down_proj must take their outputs"
             )
+        if callable(activation):
+            activation = _name_of(activation)
         if activation not in ACTIVATIONS:
             raise ArgumentValueError(
-                f"activation is {activation!r}; use one of {', '.join(ACTIVATIONS)}"
+                f"activation is {activation!r}; use one of {', '.join(ACTIVATIONS)}, "
+                "or the model's own module, such as mlp.act_fn"
             )
         self.gate_proj, self.up_proj, self.down_proj = gate_proj, up_proj, down_proj
         self.activation = activation
@@ -54,3 +64,28 @@ class GatedMLP(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return f"activation={self.activation!r}"
+
+
+def _name_of(activation: Callable[[Any], Any]) -> str:
+    """Found by its values, since each library has its own classes and names for them."""
+    # Close enough to tell the two GELUs apart, and far enough out to meet any clipping.
+    x = torch.linspace(-12, 12, 481, dtype=torch.float32, device="cpu").sinh()
+    refusal = ArgumentValueError(
+        f"activation is {activation!r}, which computes none of {', '.join(ACTIVATIONS)}; "
+        "keep the model's own MLP, whose layers can still be int8"
+    )
+    try:
+        values = activation(x.clone())  # it may work in place
+        for name in ACTIVATIONS:
+            if torch.allclose(values, _torch_function(name)(x), rtol=1e-5, atol=1e-5):
+                return name
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise refusal from error
+    raise refusal
+
+
+def _torch_function(name: str) -> Any:
+    functional = torch.nn.functional
+    if name == "gelu_tanh":
+        return partial(functional.gelu, approximate="tanh")
+    return getattr(functional, name)

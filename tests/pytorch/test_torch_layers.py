@@ -1,8 +1,10 @@
 """Linear, Conv2d and GatedMLP beside PyTorch's layers."""
 
 import copy
+from itertools import permutations, product
 
 import pytest
+from support import ROOT
 
 import pycutlass
 
@@ -94,6 +96,85 @@ def test_conv2d_of_one_image(device):
     layer = with_lossless_weight(nn.Conv2d(16, 16, 3), device)
     x = losslessly_quantised((1, 16, 7, 6), device)[0]
     assert_matches(Conv2d.from_float(layer)(x), layer, x)
+
+
+def layouts(shape, device):
+    """Zeros with their axes stored in every order, and with a batch added or marked afterwards."""
+    for order in permutations(range(4)):
+        yield torch.empty_permuted(shape, order, device=device).zero_()
+    image = torch.zeros(*shape[2:], shape[1], device=device).permute(2, 0, 1)
+    yield from (image, image.contiguous(), image.unsqueeze(0), image.expand(shape))
+    if shape[1] > 1:  # PyTorch's backends need not agree on a sliced image of one number
+        yield torch.zeros(shape, device=device).to(memory_format=torch.channels_last)[..., ::2]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "padding"), [(3, 4, 1), (1, 4, 1), (3, 1, 0), (3, 4, 0)]
+)
+def test_conv2d_has_pytorchs_strides_when_a_dimension_is_1(device, inputs, outputs, padding):
+    layer = nn.Conv2d(inputs, outputs, 1, padding=padding, device=device)
+    int8 = Conv2d.from_float(layer)
+    for batch, height, width in product((1, 2), repeat=3):
+        for x in layouts((batch, inputs, height, width), device):
+            assert int8(x).stride() == layer(x).stride(), (x.shape, x.stride())
+
+
+@pytest.mark.parametrize("kind", ["linear", "conv2d", "gated_mlp"])
+def test_forward_derivative_of_a_layer_is_an_error(device, kind):
+    layer = {
+        "linear": Linear(4, 4),
+        "conv2d": Conv2d(4, 4, 1),
+        "gated_mlp": GatedMLP(Linear(4, 4), Linear(4, 4), Linear(4, 4)),
+    }[kind].to(device)
+    x = torch.ones(4, 4, 4, device=device)
+    with pytest.raises(pycutlass.Error, match="no forward derivative"):
+        torch.func.jvp(layer, (x,), (x,))
+
+
+GATES = {
+    "relu": nn.ReLU(inplace=True),
+    "leaky_relu": nn.LeakyReLU(),
+    "gelu": nn.functional.gelu,
+    "gelu_tanh": nn.GELU("tanh"),
+    "silu": nn.SiLU(),
+    "sigmoid": torch.sigmoid,
+    "tanh": nn.Tanh(),
+    "hardswish": nn.Hardswish(),
+}
+
+
+@pytest.mark.parametrize("name", GATES)
+def test_gated_mlp_takes_a_models_own_activation(device, name):
+    gate, up, down = (nn.Linear(32, size, device=device) for size in (32, 32, 16))
+    x = 2 * torch.randn(6, 32, device=device)
+    mlp = GatedMLP(*map(Linear.from_float, (gate, up, down)), GATES[name])
+    expected = down(GATES[name](gate(x)) * up(x))
+    assert mlp.activation == name and (mlp(x) - expected).norm() < 0.02 * expected.norm()
+
+
+@pytest.mark.parametrize("family", ["Llama", "Gemma", "Gemma2"])
+def test_the_manuals_loop_keeps_a_models_gate(device, family):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "head_dim": 16}
+    config = getattr(transformers, f"{family}Config")(
+        vocab_size=8, num_hidden_layers=1, num_key_value_heads=2, initializer_range=0.2, **sizes
+    )
+    model = transformers.AutoModelForCausalLM.from_config(config).to(device)
+    x = torch.randn(6, 32, device=device)
+    expected = model.model.layers[0].mlp(x)
+    blocks = (ROOT / "docs" / "torch.md").read_text().split("```")
+    (loop,) = (block.removeprefix("python") for block in blocks if "layer.mlp =" in block)
+    exec(loop, {"pycutlass": pycutlass, "model": model})
+    mlp = model.model.layers[0].mlp
+    assert isinstance(mlp, GatedMLP) and (mlp(x) - expected).norm() < 0.03 * expected.norm()
+
+
+@pytest.mark.parametrize(
+    "gate", [nn.Mish(), nn.ReLU6(), nn.LeakyReLU(0.02), nn.PReLU(4), nn.GLU(), nn.GELU, print]
+)
+def test_gated_mlp_refuses_an_activation_that_it_lacks(gate):
+    with pytest.raises(pycutlass.Error, match="computes none of"):
+        GatedMLP(Linear(4, 8), Linear(4, 8), Linear(8, 4), gate)
 
 
 def test_gated_mlp(device):
