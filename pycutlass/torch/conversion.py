@@ -10,6 +10,7 @@ import torch
 
 from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError, Error
 from pycutlass.torch.conv2d import Conv2d
+from pycutlass.torch.int8_layer import OWN_BUFFERS
 from pycutlass.torch.linear import Linear
 from pycutlass.torch.weight_readers import layers_read_by
 
@@ -53,6 +54,7 @@ def convert(model: Any, *, skip: Iterable[str] = ()) -> Conversion:
             except Error as error:
                 reason = str(error)
             else:
+                _carry_extras(layer, int8_layer)
                 replacements.update(dict.fromkeys(names, int8_layer))
         if reason is None:
             report.converted.extend(names)
@@ -61,14 +63,33 @@ def convert(model: Any, *, skip: Iterable[str] = ()) -> Conversion:
     # Only now, so that running out of memory leaves the model as it was.
     for name, int8_layer in replacements.items():
         parent, _, child = name.rpartition(".")
-        survey.modules[parent].register_module(child, int8_layer)
+        replacements.get(parent, survey.modules[parent]).register_module(child, int8_layer)
     return report
+
+
+def _carry_extras(layer: Any, int8_layer: Any) -> None:
+    """Whatever a model has added to a layer, it may read later."""
+
+    def extras(members: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        for name, member in members.items():
+            if name != "weight" and not hasattr(int8_layer, name):
+                yield name, member
+
+    for name, parameter in extras(layer._parameters):
+        int8_layer.register_parameter(name, parameter)
+    for name, buffer in extras(layer._buffers):
+        int8_layer.register_buffer(name, buffer, name not in layer._non_persistent_buffers_set)
+    for name, child in extras(layer._modules):
+        int8_layer.register_module(name, child)
+    vars(int8_layer).update(extras(vars(layer)))
 
 
 def _has_weight_matrix(module: Any) -> bool:
     return isinstance(module, tuple(_INT8_CLASSES)) or any(
-        "weight" in name and not torch.nn.parameter.is_lazy(parameter) and parameter.ndim > 1
+        # Under another name, a shape such as (1, 1, n) is only a vector made ready to broadcast.
+        sum("weight" in name or size > 1 for size in parameter.shape) > 1
         for name, parameter in module.named_parameters(recurse=False)
+        if not torch.nn.parameter.is_lazy(parameter)
     )
 
 
@@ -111,6 +132,9 @@ class _Survey:
             yield "the model itself cannot be replaced in place; use from_float"
         if any(getattr(layer, hooks) for hooks in _HOOKS) or "forward" in vars(layer):
             yield "it has hooks or a replaced forward, which would be lost"
+        for name in OWN_BUFFERS:
+            if name != "bias" and hasattr(layer, name):
+                yield f"it already has a {name}, which an int8 layer would replace"
         for name in names:
             for ancestor in _ancestors(name):
                 reader: type = type(self.modules[ancestor])

@@ -9,6 +9,7 @@ import torch
 from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
 
 FORMAT_VERSION = 1
+OWN_BUFFERS = ("weight_int8", "weight_scale", "bias", "format_version")
 _LARGEST = 127
 _LONGEST_SUM = (2**31 - 1) // _LARGEST**2
 _FLOAT_TYPES = (torch.float16, torch.bfloat16, torch.float32)
@@ -51,7 +52,8 @@ class Int8Layer(torch.nn.Module):
         def move(tensor: Any) -> Any:
             moved = fn(tensor)
             is_alike = moved.dtype == tensor.dtype and moved.stride() == tensor.stride()
-            return moved if is_alike else tensor.to(moved.device)
+            is_own = any(tensor is getattr(self, name) for name in OWN_BUFFERS)
+            return tensor.to(moved.device) if is_own and not is_alike else moved
 
         return super()._apply(move, recurse)
 
@@ -69,7 +71,7 @@ class Int8Layer(torch.nn.Module):
             )
         for name, own in self.named_buffers(recurse=False):
             stored = state_dict.get(prefix + name, own)
-            if stored.dtype != own.dtype:
+            if name in OWN_BUFFERS and stored.dtype != own.dtype:
                 raise ArgumentTypeError(
                     f"{prefix}{name} has type {stored.dtype}, not {own.dtype}; store and load an "
                     "int8 layer's tensors without converting them"
