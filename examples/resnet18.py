@@ -57,6 +57,11 @@ def fold_batch_norms(model: Any) -> None:
                 parent.register_module(second, torch.nn.Identity())
 
 
+def centred(logits: Any) -> Any:
+    """Softmax ignores an image's mean logit, which can be so large as to hide any error."""
+    return logits - logits.mean(dim=1, keepdim=True)
+
+
 def compare(loaded: tuple[Any, dict[str, Any]], batch: int) -> bool:
     model, images = loaded
     originals = torch.stack(list(images.values()))
@@ -76,11 +81,12 @@ def compare(loaded: tuple[Any, dict[str, Any]], batch: int) -> bool:
         if is_top[row].sum() > 1:
             cells.append(f"float32 ties {is_top[row].nonzero().flatten().tolist()}")
         print(f"  {subject:10} {'    '.join(cells)}")
-    print("logits       beside float32's")
+    print("logits       beside float32's, each less its image's mean")
     for name in models:
-        error = logits[name] - reference
-        relative = error.norm() / reference.norm()
-        print(f"  {name:10} {relative:.2%} relative error, at most {error.abs().max():.3f}")
+        error = centred(logits[name] - reference)
+        least, most = (error.norm(dim=1) / centred(reference).norm(dim=1)).aminmax()
+        largest = error.abs().max()
+        print(f"  {name:10} {least:.2%} to {most:.2%} relative error, at most {largest:.3f}")
     print_times(models, lambda each: each(x), f"{len(x)} images of {x.shape[2]} x {x.shape[3]}")
     return bool(is_top.gather(1, logits["int8"].argmax(dim=1, keepdim=True)).all())
 

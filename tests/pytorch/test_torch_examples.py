@@ -1,6 +1,7 @@
 """The PyTorch examples, on tiny models. Those of real models need the torch-examples extra."""
 
 import json
+import re
 import runpy
 import sys
 
@@ -11,7 +12,7 @@ import pycutlass
 
 torch = pytest.importorskip("torch")
 
-from safetensors.torch import save_file  # noqa: E402
+from safetensors.torch import load, save_file  # noqa: E402
 
 SMALL_MLP = ("--width", "256", "--hidden", "256", "--tokens", "16")
 
@@ -83,6 +84,18 @@ def test_wrong_products_exit_1(run, command, monkeypatch):
     monkeypatch.setattr(pycutlass.torch.Linear, "forward", lambda self, x: -forward(self, x))
     code, printed = run(*command)
     assert code == 1 and "FAILED" in printed, printed
+
+
+def test_a_mean_logit_does_not_hide_resnets_error(run, resnet):
+    def int8_errors():
+        line = re.search(r"int8 +(\S+)% to (\S+)% relative", run(*resnet)[1])
+        return [float(each) for each in line.groups()]
+
+    before, path = int8_errors(), resnet[1] / "model.safetensors"
+    state = load(path.read_bytes())
+    state["fc.bias"] += 50
+    save_file(state, path)
+    assert all(after > 0.8 * each > 0 for after, each in zip(int8_errors(), before, strict=True))
 
 
 def test_damaged_model_exits_2(run, bert):
