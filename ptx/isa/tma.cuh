@@ -69,7 +69,7 @@ DEVICE void tma_load_bytes(void* target, const void* source, int bytes, uint64* 
 // Shows TMA the ordinary global stores that this thread has seen.
 DEVICE void fence_async_global() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
 
-// Shows this thread's ordinary shared-memory stores to TMA and wgmma.
+// Orders this thread's ordinary shared-memory loads and stores before those of TMA and wgmma.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 DEVICE void tma_store(const TensorMap& map, BoxOrigin at, const void* source,

@@ -82,6 +82,7 @@ class TmaRing {
   DEVICE void consume_bytes(Read read) {
     isa::mbarrier_wait(&barriers_.full[stage_], lap_);
     read(ring_ + stage_ * Stage::bytes);
+    isa::fence_async_proxy();  // or TMA could refill the stage under loads still in flight
     isa::sync_warp();
     release(stage_);
     advance();

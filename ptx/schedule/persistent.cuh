@@ -14,9 +14,9 @@ class PersistentSchedule {
   static constexpr int cluster_blocks = Config::cluster_m * Config::cluster_n;
 
  public:
-  // Helpers are the first blocks of the grid. So a block waits only for blocks that started before
-  // it, and cannot hang however few SMs the kernel is given. Any other kernel's helpers have no
-  // work: they only hold places, as Launcher explains.
+  // Helpers are the first blocks of the grid. So a block waits only for running ones, however few
+  // SMs the kernel is given, provided that blocks start in order. They do, though CUDA does not
+  // promise it. Any other kernel's helpers only hold places, as Launcher explains.
   DEVICE PersistentSchedule(const Raster& raster, const Tails& tails, const Placement& placement)
       : raster_(raster), tails_(tails), placement_(placement), item_(place() - tails.helpers) {
     if constexpr (Config::balanced) {

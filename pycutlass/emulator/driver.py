@@ -109,6 +109,9 @@ class EmulatorDriver:
     def retain(self, owners: object, stream: int) -> None:
         """No work is ever left queued, so nothing needs to be kept."""
 
+    def release(self, wait: bool = False) -> bool:
+        return False
+
     def _launch(self, source: KernelSource, blocks: int, parameters: int, stream: int) -> None:
         kernel = _load_kernel(source, self._ptx_folder)
         aligned = aligned_bytes(kernel.record.parameter_bytes)

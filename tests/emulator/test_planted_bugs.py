@@ -17,6 +17,7 @@ MMA = "mma_64x64x128_warp32x32"
 WGMMA = "wgmma_128x128x128_cooperative"
 CLUSTERED = "wgmma_128x128x128_cooperative_cluster2x1"
 BALANCED = "wgmma_128x192x128_cooperative_balanced"
+ONE_BALANCED_TILE = "wgmma_256x144x128_cooperative_balanced"  # its several tails lap the ring
 SWAPPED = "wgmma_128x128x128_cooperative_swapped"
 WRONG_ANSWER = "wrong answer"
 
@@ -68,6 +69,15 @@ BUGS = {
         SPECIALIZED,
         r"isa::mbarrier_wait\(&barriers_\.full\[stage_\], lap_\);(?=\s+read)",
         symptom="exited before a wait covered a tma_load",
+    ),
+    "stage given back with its reads unfenced": Bug(
+        ONE_BALANCED_TILE,
+        SPECIALIZED,
+        r"isa::fence_async_proxy\(\);",
+        symptom="tma_load .* no proxy fence",
+    ),
+    "results sent with their writes unfenced": Bug(
+        WGMMA, STORE, r"isa::fence_async_proxy\(\);", symptom="tma_store .* no proxy fence"
     ),
     "missing wait for a full stage": Bug(
         WGMMA,
@@ -121,8 +131,9 @@ BUGS = {
 def symptoms(kernel, ptx_folder):
     """What goes wrong, in each order of threads, on a ragged product that laps every ring."""
     random = np.random.default_rng(0)
-    a = random.integers(-128, 128, (150, 1296), np.int8)
-    b = random.integers(-128, 128, (136, 1296), np.int8).T
+    k = 6416 if kernel == ONE_BALANCED_TILE else 1296
+    a = random.integers(-128, 128, (150, k), np.int8)
+    b = random.integers(-128, 128, (136, k), np.int8).T
     expected = a.astype(np.int64) @ b
     seen = []
     for reverse in (False, True):

@@ -65,7 +65,22 @@ void* checked_global(const void* pointer, int bytes, const char* instruction) {
 
 void* checked_shared(const void* pointer, int bytes, const char* instruction) {
   require_shared(pointer, bytes, bytes, instruction);
+  const long offset = static_cast<const char*>(pointer) - self->block->shared;
+  self->block->accesses[offset / 16] = {self, self->proxy_fences};
   return const_cast<void*>(pointer);
+}
+
+void fence_async_proxy() { ++self->proxy_fences; }
+
+void require_fenced(const Block& block, const char* shared, int bytes, const char* instruction) {
+  const long first = shared - block.shared;
+  for (long offset = first; offset < first + bytes; offset += 16) {
+    const auto [thread, proxy_fences] = block.accesses[offset / 16];
+    if (thread && thread->proxy_fences == proxy_fences) {
+      fault("%s reaches shared byte %ld, which thread %d used with no proxy fence after it",
+            instruction, offset, thread->index);
+    }
+  }
 }
 
 char* shared_memory() { return self->block->shared; }

@@ -107,7 +107,7 @@ void ldmatrix(uint32* words, const void* row, bool transposed) {
 }
 
 void stmatrix(void* row, const uint32* words, bool transposed) {
-  require_shared(row, 16, 16, "stmatrix");
+  checked_shared(row, 16, "stmatrix");
   MatrixStore mine{words, static_cast<uint16*>(row)};
   self->operands = &mine;
   if (transposed) {

@@ -127,6 +127,7 @@ bool populate(int first_block, char* shared, size_t shared_stride) {
     block.index = first_block + rank;
     block.rank = rank;
     block.shared = shared + rank * shared_stride;
+    block.accesses.resize(shared_stride / 16);
     block.warpgroups = std::vector<Meeting>((block_warps + 3) / 4);
     for (int index = 0; index < grid.threads; ++index) {
       const int slot = rank * grid.threads + index;

@@ -92,9 +92,16 @@ struct Mbarrier {
   std::vector<Thread*> waiters = {};
 };
 
+// The last ordinary load or store of 16 bytes of shared memory.
+struct OrdinaryAccess {
+  const Thread* thread;
+  int proxy_fences;  // that the thread had passed by then
+};
+
 struct Block {
   int index, rank;
   char* shared;
+  std::vector<OrdinaryAccess> accesses;
   Meeting meeting;
   std::vector<Meeting> warpgroups;
   Meeting named[named_barriers];
@@ -116,6 +123,7 @@ struct Thread {
   const void* waiting_on = nullptr;  // the mbarrier, if it is one
   void* operands;                    // what it brought to a meeting
   bool has_fenced_wgmma = false;
+  int proxy_fences = 0;
   CommitQueue<AsyncCopy> copies;
   CommitQueue<TmaStore> stores;
   CommitQueue<Wgmma> wgmmas;
@@ -150,6 +158,9 @@ void meet(Meeting& meeting, const char* instruction, void (*work)(Thread* member
 
 void require_global(const void* pointer, size_t bytes, int alignment, const char* instruction);
 void require_shared(const void* pointer, size_t bytes, int alignment, const char* instruction);
+
+// TMA is ordered after an ordinary access only by a proxy fence in the thread that made it.
+void require_fenced(const Block& block, const char* shared, int bytes, const char* instruction);
 
 // The cluster's block of that rank, which must not have exited.
 Block& live_block(int rank, const char* instruction);

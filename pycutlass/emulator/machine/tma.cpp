@@ -89,6 +89,7 @@ void send_to(int rank, void* target, const char* data, int bytes, uint64* word) 
   Block& block = live_block(rank, "tma_load");
   Mbarrier& barrier = find_mbarrier(word, block, "tma_load");
   char* destination = block.shared + (static_cast<char*>(target) - self->block->shared);
+  require_fenced(block, destination, bytes, "tma_load");
   memset(destination, poison, bytes);
   barrier.loads.push_back({destination, {data, data + bytes}});
   if (!barrier.awaited) wake_waiters(barrier);
@@ -165,6 +166,7 @@ void tma_store(const TensorMap& map, BoxOrigin at, const void* source) {
   store.map = map;
   store.at = at;
   store.source = static_cast<const char*>(source);
+  require_fenced(*self->block, store.source, tensor_of(map).box_bytes(), "tma_store");
   store.at_issue.assign(store.source, store.source + tensor_of(map).box_bytes());
 }
 

@@ -47,6 +47,7 @@ void mbarrier_wait(uint64* barrier, int parity);
 struct BoxOrigin {
   int along, line, inner_batch, outer_batch;
 };
+void fence_async_proxy();
 void tma_check_map(const TensorMap& map);
 void tma_load(void* target, const TensorMap& map, BoxOrigin at, uint64* barrier, uint32 ranks);
 void tma_load_pixels(void* target, const TensorMap& map, BoxOrigin at, int x, int y,

@@ -8,8 +8,7 @@ using machine::mbarrier_init;
 using machine::mbarrier_test;
 using machine::mbarrier_wait;
 
-// There is one view of memory here, so no fence has anything to do.
-DEVICE void mbarrier_fence_init() {}
+DEVICE void mbarrier_fence_init() { machine::fence_async_proxy(); }
 
 DEVICE void mbarrier_arrive(uint64* barrier) {
   machine::mbarrier_arrive(barrier, cluster_rank(), 0);

@@ -33,9 +33,9 @@ DEVICE void tma_store(const TensorMap& map, BoxOrigin at, const void* source,
   machine::tma_store(map, at, source);
 }
 
-// There is one view of memory here, so no fence has anything to do.
+// There is one view of global memory here.
 DEVICE void fence_async_global() {}
-DEVICE void fence_async_proxy() {}
+using machine::fence_async_proxy;
 
 template <int pending>
 DEVICE void tma_store_wait() {
