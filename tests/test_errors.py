@@ -48,7 +48,7 @@ BAD_VALUES = [
 ]
 BAD_TYPES = [
     ({"a": A.astype(np.int64)}, r"a has type int64, not one of .*a\.astype\('int8'\)"),
-    ({"b": B.astype(np.complex64)}, r"b has type complex64.*astype\('float32'\)"),
+    ({"b": B.astype(np.complex64)}, r"b has type complex64.*b.real and b.imag"),
     ({"a": A.astype(bool)}, "a has type bool"),
     ({"a": A.astype(object)}, "a has type object"),
     ({"b": FLOATS["b"]}, "a has type int8 and b has type float32; convert"),

@@ -25,6 +25,11 @@ def check_type(name: str, operand: Operand) -> None:
     if isinstance(operand, Number):
         if allowed is types.INTEGER_TYPES and not operand.is_integer:
             raise ArgumentTypeError(f"{name} is a float, but must be an integer")
+    elif operand.dtype.kind == "c":
+        raise ArgumentTypeError(
+            f"{name} has type {operand.dtype.name}, and no kernel takes complex numbers; work on "
+            f"{name}.real and {name}.imag in separate calls"
+        )
     elif operand.dtype not in allowed:
         wants_integer = is_integer(operand.dtype) or all(map(is_integer, allowed))
         example = "float32" if not wants_integer else "int8" if name in _MULTIPLIED else "int32"

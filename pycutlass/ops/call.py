@@ -89,11 +89,15 @@ class Call:
 
     def run(self, values: Mapping[str, Any], words: tuple[Any, ...], stream: Any) -> Any:
         kind, driver = self._direct_kind, self.driver
+        if self._has_out:
+            self._arrays["out"][0].before_writing(values["out"])
         with driver.activated():
             if kind is None or stream is not None:
                 return self._run_with_transfer(values, words, stream)
             # One framework's arrays on its own stream need no copies, fences or keeping alive.
             stream = kind.current_stream(self._place)
+            if not kind.allocates_for_graphs:
+                driver.release()
             if self._has_out:
                 result = values["out"]
             else:

@@ -19,6 +19,9 @@ def describe(operands: Mapping[str, Any]) -> tuple[tuple[Description, ...], tupl
     try:
         for name, value in operands.items():  # noqa: B007
             description, word = describer_for(type(value))(value)
+            # A kernel would take a null address for an operand that was left out.
+            if type(word) is int and not word and type(description) is tuple:
+                _refuse_unless_empty(description[2])
             descriptions.append(description)
             words.append(word)
     except Error:
@@ -28,6 +31,11 @@ def describe(operands: Mapping[str, Any]) -> tuple[tuple[Description, ...], tupl
             f"{name} ({type(value).__name__}) cannot be used: {error}"
         ) from error
     return tuple(descriptions), tuple(words)
+
+
+def _refuse_unless_empty(shape: Any) -> None:
+    if 0 not in shape:
+        raise TypeError("it has no memory of its own, or that has been freed")
 
 
 def as_number(name: str, value: Any) -> Any:

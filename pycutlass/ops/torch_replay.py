@@ -13,7 +13,7 @@ from pycutlass.model.types import UINT8, DType
 from pycutlass.ops.call import Call
 from pycutlass.ops.operands import describe
 from pycutlass.runtime.arrays.packed import PackedWeight
-from pycutlass.runtime.arrays.torch_kind import allocation_arguments, empty_on_gpu
+from pycutlass.runtime.arrays.torch_kind import allocation_arguments, empty_on_gpu, note_overwritten
 from pycutlass.runtime.cuda.api import SUCCESS, checked, cu
 from pycutlass.runtime.cuda.driver import CudaDriver
 from pycutlass.runtime.cuda.launch import CudaLaunch, Queue
@@ -44,6 +44,8 @@ def with_replays(general: Callable[..., Any], replays: list[Any]) -> Callable[..
             else:
                 fits = matches(a, weight, *others, *(() if out is None else (out,)))
             if fits:
+                if out is not None:
+                    note_overwritten(out)
                 try:
                     result = new_result() if out is None else out
                     scratch = None if new_scratch is None else new_scratch()

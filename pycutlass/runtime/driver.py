@@ -88,3 +88,6 @@ class Driver(Hashable, Protocol):
 
     def retain(self, owners: object, stream: int) -> None:
         """Keep `owners` alive until the work queued so far on `stream` is done."""
+
+    def release(self, wait: bool = False) -> bool:
+        """Let go of finished work's owners, or wait for all. Returns whether there were any."""

@@ -57,3 +57,17 @@ def stall(torch):
         return stream.record_event()
 
     return keep_busy
+
+
+@pytest.fixture
+def gpuarray():
+    pytest.importorskip("pycuda.autoprimaryctx")
+    return pytest.importorskip("pycuda.gpuarray")
+
+
+@pytest.fixture
+def jax():
+    jax = pytest.importorskip("jax")
+    if jax.default_backend() != "gpu":
+        pytest.skip("this JAX has no CUDA plugin")
+    return jax

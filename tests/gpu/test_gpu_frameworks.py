@@ -20,20 +20,6 @@ class InterfaceOnly:
         self.__cuda_array_interface__ = array.__cuda_array_interface__
 
 
-@pytest.fixture
-def gpuarray():
-    pytest.importorskip("pycuda.autoprimaryctx")
-    return pytest.importorskip("pycuda.gpuarray")
-
-
-@pytest.fixture
-def jax():
-    jax = pytest.importorskip("jax")
-    if jax.default_backend() != "gpu":
-        pytest.skip("this JAX has no CUDA plugin")
-    return jax
-
-
 def test_numpy_arrays_go_to_the_first_gpu(random):
     a, b = operands(random)
     assert pycutlass.plan(a, b, kernel=SIMT).device == "cuda:0"

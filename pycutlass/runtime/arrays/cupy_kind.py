@@ -6,11 +6,11 @@ import cupy
 
 from pycutlass.model.errors import ArgumentTypeError, DeviceMemoryError
 from pycutlass.model.types import DType
-from pycutlass.runtime.arrays.kind import Description, DeviceKind
+from pycutlass.runtime.arrays.kind import Description, StreamKind
 from pycutlass.runtime.driver import Driver
 
 
-class CupyKind(DeviceKind):
+class CupyKind(StreamKind):
     frees_in_stream_order = True
 
     def describe(self, value: Any) -> tuple[Description, int]:
@@ -27,10 +27,8 @@ class CupyKind(DeviceKind):
     def current_stream(self, place: Any) -> int:
         return int(cupy.cuda.get_current_stream(place).ptr)
 
-    def make_ready(self, value: Any, stream: int) -> None:
-        from pycutlass.runtime.cuda.streams import make_wait
-
-        make_wait(stream, self.current_stream(value.device.id))
+    def stream_of(self, value: Any) -> int:
+        return self.current_stream(value.device.id)
 
     def empty(
         self, like: Any, shape: tuple[int, ...], dtype: DType, driver: Driver, stream: int

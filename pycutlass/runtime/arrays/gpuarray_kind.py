@@ -10,11 +10,11 @@ from pycuda.gpuarray import GPUArray
 from pycutlass.model.errors import DeviceMemoryError
 from pycutlass.model.types import DType
 from pycutlass.model.view import dense_strides
-from pycutlass.runtime.arrays.kind import Description, DeviceKind, dlpack_stream
+from pycutlass.runtime.arrays.kind import Description, StreamKind, dlpack_stream
 from pycutlass.runtime.cuda.api import checked, cu
 from pycutlass.runtime.cuda.driver import CudaDriver
 from pycutlass.runtime.cuda.modules import pushed
-from pycutlass.runtime.cuda.streams import make_wait
+from pycutlass.runtime.cuda.streams import despite_capture, wait_on_host
 from pycutlass.runtime.devices import cuda_driver
 from pycutlass.runtime.driver import Driver
 
@@ -38,7 +38,7 @@ def _ordinal_of(address: int) -> int | None:
     return ordinal
 
 
-class GpuArrayKind(DeviceKind):
+class GpuArrayKind(StreamKind):
     def describe(self, value: Any) -> tuple[Description, int]:
         address = int(value.gpudata or 0)
         return (
@@ -56,7 +56,7 @@ class GpuArrayKind(DeviceKind):
         assert isinstance(driver, CudaDriver)
         allocator = like.allocator if isinstance(like, GPUArray) else pycuda.driver.mem_alloc
         try:
-            with pushed(driver.pycuda_context):
+            with pushed(driver.pycuda_context), despite_capture():
                 array = GPUArray(shape, dtype, allocator)
         except pycuda.driver.MemoryError:
             raise DeviceMemoryError(
@@ -75,9 +75,18 @@ class DlpackKind(GpuArrayKind):
         strides = tuple(step * dtype.itemsize for step in view.strides or dense_strides(shape, 1))
         return (self, dtype, shape, strides, _ordinal_of(view.ptr), view.ptr & 15), view.ptr
 
-    def make_ready(self, value: Any, stream: int) -> None:
-        if not isinstance(value, GPUArray):  # a new result has no work queued
-            StridedMemoryView.from_dlpack(value, dlpack_stream(stream))
+    def borrow(self, value: Any, address: int, stream: int) -> tuple[int, object]:
+        """The memory is the view's, which holds the capsule: an export may be a copy."""
+        if isinstance(value, GPUArray):  # a new result
+            return super().borrow(value, address, stream)
+        view = StridedMemoryView.from_dlpack(value, dlpack_stream(stream))
+        return view.ptr, view
+
+    def give_back(self, value: Any, stream: int, is_written: bool) -> None:
+        if is_written and not isinstance(value, GPUArray):
+            wait_on_host(stream)  # DLPack does not say which stream will read it
+        else:
+            super().give_back(value, stream, is_written)
 
     def is_writable(self, value: Any) -> bool:
         return not StridedMemoryView.from_dlpack(value, _UNORDERED).readonly
@@ -97,9 +106,8 @@ class ArrayInterfaceKind(GpuArrayKind):
         address = fields["data"][0]
         return (self, dtype, shape, strides, _ordinal_of(address), address & 15), address
 
-    def make_ready(self, value: Any, stream: int) -> None:
-        if (producer := value.__cuda_array_interface__.get("stream")) is not None:
-            make_wait(stream, producer)
+    def stream_of(self, value: Any) -> int:
+        return int(value.__cuda_array_interface__.get("stream") or 0)
 
     def is_writable(self, value: Any) -> bool:
         return not value.__cuda_array_interface__["data"][1]

@@ -1,6 +1,5 @@
 """JAX's arrays. This is loaded only once such an array is seen."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -28,23 +27,6 @@ class JaxHostKind(HostKind):
         return False
 
 
-@dataclass
-class _BeingWritten:
-    """Hands an array back to JAX through DLPack, so that JAX's stream waits for ours."""
-
-    array: Any
-    stream: int
-
-    def __dlpack_device__(self) -> Any:
-        return self.array.__dlpack_device__()
-
-    def __dlpack__(self, stream: int | None = None, **options: Any) -> Any:
-        from pycutlass.runtime.cuda.streams import make_wait
-
-        make_wait(stream or 0, self.stream)
-        return self.array.__dlpack__(stream=stream, **options)
-
-
 class JaxKind(DeviceKind):
     strides_count_elements = True
 
@@ -62,8 +44,21 @@ class JaxKind(DeviceKind):
     def is_writable(self, value: Any) -> bool:
         return False
 
-    def make_ready(self, value: Any, stream: int) -> None:
+    def borrow(self, value: Any, address: int, stream: int) -> tuple[int, object]:
         value.__dlpack__(stream=dlpack_stream(stream))
+        return address, value
+
+    def lend(self, value: Any, stream: int) -> bool:
+        return True  # `give_back` has waited
+
+    def give_back(self, value: Any, stream: int, is_written: bool) -> None:
+        """JAX hides its stream, and may donate an input's memory as soon as the call returns.
+
+        Holding its capsule instead would have JAX refuse donations until we let go.
+        """
+        from pycutlass.runtime.cuda.streams import wait_on_host
+
+        wait_on_host(stream)
 
     def empty(
         self, like: Any, shape: tuple[int, ...], dtype: DType, driver: Driver, stream: int
@@ -74,9 +69,6 @@ class JaxKind(DeviceKind):
             return array, self.describe(array)[1]
         except (jax.errors.JaxRuntimeError, ValueError) as error:
             raise DeviceMemoryError(f"JAX could not make the result: {error}") from None
-
-    def publish(self, result: Any, driver: Driver, stream: int) -> Any:
-        return jax.dlpack.from_dlpack(_BeingWritten(result, stream)) if result.size else result
 
 
 JAX_HOST = JaxHostKind()

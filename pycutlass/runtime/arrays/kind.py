@@ -31,6 +31,13 @@ class Kind(ABC):
     def is_writable(self, value: Any) -> bool:
         return True
 
+    def before_writing(self, value: Any) -> None:  # noqa: B027
+        """Tell the framework that this array is about to be overwritten."""
+
+    def lend(self, value: Any, stream: int) -> bool:
+        """Have its allocator wait for `stream` before reusing it. Returns whether it will."""
+        return False
+
 
 class DeviceKind(Kind):
     # Whether memory freed on the framework's current stream is safe for work queued there.
@@ -41,18 +48,44 @@ class DeviceKind(Kind):
     def current_stream(self, place: Any) -> int:
         return 0
 
-    def make_ready(self, value: Any, stream: int) -> None:
-        """Order `stream` after whatever the framework has queued for this array."""
+    def borrow(self, value: Any, address: int, stream: int) -> tuple[int, object]:
+        """Order `stream` after the work queued on it. Returns its address, and what owns that."""
+        return address, value
+
+    def give_back(self, value: Any, stream: int, is_written: bool) -> None:
+        """Order the framework's later work on this array after what `stream` has queued."""
 
     @abstractmethod
     def empty(
         self, like: Any, shape: tuple[int, ...], dtype: DType, driver: Driver, stream: int
     ) -> tuple[Any, int]:
-        """A new row-major array that work on `stream` may write, and its address."""
+        """A new row-major array for work on the framework's current stream, and its address."""
 
-    def publish(self, result: Any, driver: Driver, stream: int) -> Any:
-        """What the caller gets for a new array, now that its work is queued."""
-        return result
+    def empty_on(
+        self, like: Any, shape: tuple[int, ...], dtype: DType, driver: Driver, stream: int
+    ) -> tuple[Any, int]:
+        """The same, for work on `stream`."""
+        array, address = self.empty(like, shape, dtype, driver, stream)
+        # Its memory may still be in use by what the framework has queued.
+        return array, self.borrow(array, address, stream)[0]
+
+
+class StreamKind(DeviceKind):
+    """A framework whose work on an array goes to a stream that can be named."""
+
+    def stream_of(self, value: Any) -> int:
+        return 0
+
+    def borrow(self, value: Any, address: int, stream: int) -> tuple[int, object]:
+        from pycutlass.runtime.cuda.streams import make_wait
+
+        make_wait(stream, self.stream_of(value))
+        return address, value
+
+    def give_back(self, value: Any, stream: int, is_written: bool) -> None:
+        from pycutlass.runtime.cuda.streams import make_wait
+
+        make_wait(self.stream_of(value), stream)
 
 
 def dlpack_stream(stream: int) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 from pycutlass.model.types import DType, is_integer
 from pycutlass.model.view import View
 from pycutlass.planning.passes import Arena
+from pycutlass.runtime.arrays.device_array import Buffer
 from pycutlass.runtime.arrays.kind import ArrayDescription, Description, Kind
 from pycutlass.runtime.driver import Driver
 
@@ -46,6 +47,9 @@ class PackedKind(Kind):
 
     def view(self, slot: str, description: ArrayDescription) -> View:
         return replace(super().view(slot, description), is_padded=True)
+
+    def lend(self, value: PackedWeight, stream: int) -> bool:
+        return not isinstance(value.storage, Buffer) and self.origin.lend(value.storage, stream)
 
     @staticmethod
     def describe(value: PackedWeight) -> tuple[Description, int]:

@@ -7,16 +7,18 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pycutlass.model.errors import DeviceMemoryError
+from pycutlass.model.errors import ArgumentValueError, DeviceMemoryError
 from pycutlass.model.types import DType, parse_type
 from pycutlass.model.view import dense_strides
 from pycutlass.runtime.arrays.host import HostKind
-from pycutlass.runtime.arrays.kind import Description, DeviceKind
+from pycutlass.runtime.arrays.kind import Description, StreamKind
 from pycutlass.runtime.driver import Driver
 
 # What torch.compile's own generated code calls: the public forms cost the host three to ten times
 # as much. This allocates on the current device, which an active driver has made the right one.
 empty_on_gpu = torch._C._dynamo.guards._empty_strided_cuda
+_STREAMS_IN_A_POOL = 32  # for each priority; `torch.cuda.Stream()` hands them out in turn
+_PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 
 
 @lru_cache(maxsize=1024)
@@ -30,7 +32,31 @@ def _torch_type(dtype: DType) -> Any:
     return getattr(torch, dtype.name)
 
 
+@cache
+def _own_streams(ordinal: int) -> dict[int, Any]:
+    """PyTorch's streams, by handle. Its allocator can rely on these, as none is ever destroyed."""
+    lowest, highest = torch.cuda.Stream.priority_range()
+    priorities = [*range(highest, lowest + 1)] * _STREAMS_IN_A_POOL
+    streams = [torch.cuda.Stream(ordinal, priority) for priority in priorities]
+    return {each.cuda_stream: each for each in (*streams, torch.cuda.default_stream(ordinal))}
+
+
+def note_overwritten(tensor: Any) -> None:
+    """So that a backward pass which needs the old values fails, as after any in-place change."""
+    if tensor.requires_grad and torch.is_grad_enabled():
+        whole = tensor if tensor._base is None else tensor._base
+        if whole.grad_fn is not None:
+            raise ArgumentValueError(
+                "out is a result that autograd tracks, whose gradient would be wrong once it is "
+                "overwritten; pass a new tensor, or call this under torch.no_grad()"
+            )
+    torch.autograd.graph.increment_version(tensor)
+
+
 class TorchHostKind(HostKind):
+    def before_writing(self, value: Any) -> None:
+        note_overwritten(value)
+
     # NumPy and PyTorch share no narrow floats, so the bits cross as integers.
     def to_numpy(self, value: Any) -> NDArray[Any]:
         dtype = parse_type("a tensor", value.dtype)
@@ -43,12 +69,20 @@ class TorchHostKind(HostKind):
         return torch.from_numpy(array.view(f"i{array.itemsize}")).view(_torch_type(array.dtype))
 
 
-class TorchKind(DeviceKind):
+class TorchKind(StreamKind):
     strides_count_elements = True
     frees_in_stream_order = True
     allocates_for_graphs = True
 
+    def before_writing(self, value: Any) -> None:
+        note_overwritten(value)
+
     def describe(self, value: Any) -> tuple[Description, Any]:
+        if type(value).__torch_dispatch__ is not _PLAIN_DISPATCH:
+            raise TypeError(
+                "it stands for values that are not in its own memory; pass a plain tensor, as "
+                "from its .wait(), .full_tensor(), .to_local() or .dequantize()"
+            )
         if value.is_neg():
             raise TypeError("it is a lazily negated view; pass its .resolve_neg()")
         if not value.is_cuda:
@@ -67,10 +101,16 @@ class TorchKind(DeviceKind):
         stream: int = torch._C._cuda_getCurrentRawStream(place)
         return stream
 
-    def make_ready(self, value: Any, stream: int) -> None:
-        from pycutlass.runtime.cuda.streams import make_wait
+    def stream_of(self, value: Any) -> int:
+        return self.current_stream(value.get_device())
 
-        make_wait(stream, self.current_stream(value.get_device()))
+    def lend(self, value: Any, stream: int) -> bool:
+        own = _own_streams(value.get_device()).get(stream)
+        # A storage that cannot be resized wraps memory from another allocator.
+        if own is None or not value.untyped_storage().resizable():
+            return False
+        value.record_stream(own)
+        return True
 
     def empty(
         self, like: Any, shape: tuple[int, ...], dtype: DType, driver: Driver, stream: int
@@ -80,6 +120,18 @@ class TorchKind(DeviceKind):
         except torch.OutOfMemoryError as error:
             raise DeviceMemoryError(str(error)) from None
         return tensor, tensor.data_ptr()
+
+    def empty_on(
+        self, like: Any, shape: tuple[int, ...], dtype: DType, driver: Driver, stream: int
+    ) -> tuple[Any, int]:
+        """From that stream's own memory, which its next call can reuse without waiting."""
+        streams, current = _own_streams(like.get_device()), self.stream_of(like)
+        if stream == current or stream not in streams or current not in streams:
+            return super().empty_on(like, shape, dtype, driver, stream)
+        with torch.cuda.stream(streams[stream]):
+            tensor, address = self.empty(like, shape, dtype, driver, stream)
+        tensor.record_stream(streams[current])
+        return tensor, address
 
 
 TORCH_HOST = TorchHostKind()

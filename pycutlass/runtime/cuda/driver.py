@@ -14,14 +14,20 @@ from numpy.typing import NDArray
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.errors import DeviceError, DeviceMemoryError
 from pycutlass.runtime.cuda import modules
-from pycutlass.runtime.cuda.api import checked, cu
+from pycutlass.runtime.cuda.api import SUCCESS, checked, cu
 from pycutlass.runtime.cuda.launch import CudaLaunch
-from pycutlass.runtime.cuda.streams import Keeper, despite_capture, is_capturing
+from pycutlass.runtime.cuda.memory import PlainMemory, PooledMemory
+from pycutlass.runtime.cuda.streams import (
+    Keeper,
+    despite_capture,
+    is_capturing,
+    mark,
+    wait_for_mark,
+)
 from pycutlass.runtime.driver import TENSOR_MAP_BYTES, Launch, TensorMapShape
 from pycutlass.runtime.source import KernelSource
 
 OLDEST_CAPABILITY = 75
-_POOL_KEEPS_BYTES = 256 << 20  # freed scratch beyond this goes back at the next synchronisation
 _ALREADY_CURRENT = nullcontext()
 
 
@@ -58,23 +64,14 @@ class CudaDriver:
         self._functions: dict[KernelSource, Any] = {}
         self._loading = threading.Lock()
         self._keeper = Keeper()
-        with self.activated(), despite_capture():
-            self._pool = self._create_pool()
+        has_pools = self._attribute("MEMORY_POOLS_SUPPORTED")
+        self._memory = PooledMemory(ordinal) if has_pools else PlainMemory()
+        self._target = modules.Target(self.info.arch)
         os.register_at_fork(after_in_child=self._forget_context)
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(checked(cu.cuDeviceGetAttribute(attribute, self.ordinal)))
-
-    def _create_pool(self) -> Any:
-        properties = cu.CUmemPoolProps()
-        properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-        properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-        properties.location.id = self.ordinal
-        pool = checked(cu.cuMemPoolCreate(properties))
-        threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-        checked(cu.cuMemPoolSetAttribute(pool, threshold, cu.cuuint64_t(_POOL_KEEPS_BYTES)))
-        return pool
 
     def _forget_context(self) -> None:
         self.context_address = None
@@ -91,22 +88,29 @@ class CudaDriver:
 
     @contextmanager
     def _pushed(self) -> Iterator[None]:
+        """Another context on this GPU, such as a green one, has a default stream of its own."""
+        status, device = cu.cuCtxGetDevice()
+        is_shared = status == SUCCESS and int(device) == self.ordinal
+        earlier = mark(0) if is_shared else None
         checked(cu.cuCtxPushCurrent(self._handle))
         try:
+            wait_for_mark(0, earlier)
             yield
+            ours = mark(0) if is_shared else None
         finally:
             cu.cuCtxPopCurrent()
+        wait_for_mark(0, ours)
 
     def has_loaded(self, source: KernelSource) -> bool:
         return source in self._functions
 
     def precompile(self, source: KernelSource) -> None:
-        modules.compiled(source, self.info.arch)
+        modules.compiled(source, self._target)
 
     def prepare(self, source: KernelSource, blocks: int, starts_early: bool = True) -> Launch:
         with self._loading:
             if source not in self._functions:
-                loaded = modules.load_function(source, self.info.arch, self.pycuda_context)
+                loaded = modules.load_function(source, self._target, self.pycuda_context)
                 self._functions[source] = loaded
         overlaps = starts_early and self.info.capability >= 90
         return CudaLaunch(self._functions[source], source, blocks, overlaps)
@@ -117,18 +121,21 @@ class CudaDriver:
         encoded = checked(encode(element_type, 4, base, *arguments))
         return ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES)
 
+    @despite_capture()
     def allocate(self, size: int, stream: int) -> int:
-        returned = cu.cuMemAllocFromPoolAsync(max(size, 1), self._pool, stream)
-        if returned[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        try:
+            return self._memory.allocate(max(size, 1), stream)
+        except DeviceMemoryError:
             raise DeviceMemoryError(
                 f"{self.info.name} has no room for {size:,} more bytes; free some memory, or use "
                 "smaller operands"
-            )
-        return int(checked(returned))
+            ) from None
 
+    @despite_capture()
     def free(self, address: int, stream: int) -> None:
-        checked(cu.cuMemFreeAsync(address, stream))
+        self._memory.free(address, stream)
 
+    @despite_capture()
     def upload(self, address: int, data: NDArray[Any], stream: int) -> None:
         if is_capturing(stream):
             raise DeviceError("a CUDA graph cannot capture host arrays; put them on the GPU first")
@@ -139,17 +146,22 @@ class CudaDriver:
             if checked(cu.cuPointerGetAttributes(1, [memory_type], data.ctypes.data))[0]:
                 self.synchronize(stream)
 
+    @despite_capture()
     def download(self, data: NDArray[Any], address: int, stream: int) -> None:
         if data.size:
             checked(cu.cuMemcpyDtoHAsync(data.ctypes.data, address, data.nbytes, stream))
         self.synchronize(stream)
 
+    @despite_capture()
     def synchronize(self, stream: int) -> None:
         checked(cu.cuStreamSynchronize(stream))
-        self._keeper.release_finished()
+        self._keeper.release()
 
     def retain(self, owners: object, stream: int) -> None:
         self._keeper.keep(owners, stream)
+
+    def release(self, wait: bool = False) -> bool:
+        return self._keeper.release(wait)
 
 
 @lru_cache(maxsize=4096)

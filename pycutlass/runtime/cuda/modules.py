@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pycuda.compiler
 import pycuda.driver
@@ -16,6 +16,13 @@ from pycutlass.runtime.cuda.api import checked, cu
 from pycutlass.runtime.cuda.streams import despite_capture
 from pycutlass.runtime.disk_cache import cached
 from pycutlass.runtime.source import KernelSource
+
+
+class Target(NamedTuple):
+    """With `code`, one architecture's PTX is assembled for another's chip."""
+
+    arch: str
+    code: str | None = None
 
 
 def keep_for_ever(resource: object) -> None:
@@ -33,19 +40,19 @@ def pushed(context: Any) -> Iterator[None]:
         context.pop()
 
 
-def _arguments(source: KernelSource, arch: str) -> dict[str, Any]:
+def _arguments(source: KernelSource, target: Target) -> dict[str, Any]:
     return {
         "source": nvcc.text_for(source),
         "nvcc": nvcc.find_nvcc(),
         "options": nvcc.options_for(source),
-        "arch": arch,
+        **target._asdict(),
         "no_extern_c": True,
     }
 
 
-def compiled(source: KernelSource, arch: str) -> tuple[str, bytes]:
+def compiled(source: KernelSource, target: Target) -> tuple[str, bytes]:
     """The name that PyCUDA's cache gives the cubin, and the cubin."""
-    arguments = _arguments(source, arch)
+    arguments = _arguments(source, target)
 
     def build() -> bytes:
         # PyCUDA writes its cache in place and reads it unchecked, so it only gets private folders.
@@ -64,13 +71,13 @@ def compiled(source: KernelSource, arch: str) -> tuple[str, bytes]:
     return name.decode(), cubin
 
 
-def load_function(source: KernelSource, arch: str, context: Any) -> Any:
+def load_function(source: KernelSource, target: Target, context: Any) -> Any:
     """The kernel's CUfunction. Its module is never unloaded, as a graph may refer to it."""
-    name, cubin = compiled(source, arch)
+    name, cubin = compiled(source, target)
     with tempfile.TemporaryDirectory() as folder, pushed(context), despite_capture():
         (Path(folder) / name).write_bytes(cubin)
         try:
-            module = pycuda.compiler.SourceModule(**_arguments(source, arch), cache_dir=folder)
+            module = pycuda.compiler.SourceModule(**_arguments(source, target), cache_dir=folder)
         except pycuda.driver.Error as error:
             raise DeviceError(
                 f"the driver could not load {source.entry} ({error}); it may be older than nvcc"
