@@ -80,6 +80,14 @@ def test_a_cache_that_cannot_be_written_warns_and_works(folder):
         assert cached("key", lambda: CONTENT) == CONTENT
 
 
+def test_a_tilde_means_the_home_folder(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("PYCUTLASS_CACHE_DIR", "~/x")
+    cached("key", lambda: b"1")
+    assert list(tmp_path.glob("*/*/*")) == [tmp_path / "home/x/kernels"]
+
+
 def test_a_real_kernel_that_is_cut_short_is_rebuilt(driver, folder):
     script = f"""
         import sys, numpy as np, pycutlass

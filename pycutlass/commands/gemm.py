@@ -40,9 +40,16 @@ random. VALUES is a number, a FILE, or the word 'random'. A TYPE is one of
 """
 
 
+class _Operand(click.Argument):
+    """The usage line's brackets are not part of its name."""
+
+    def get_error_hint(self, ctx: click.Context | None) -> str:
+        return repr(str(self.name).upper())
+
+
 @click.command(help=_HELP, short_help="Multiply files or random arrays, checked and timed.")
-@click.argument("a", type=_FILE, required=False, metavar="[A")
-@click.argument("b", type=_FILE, required=False, metavar="B]")
+@click.argument("a", cls=_Operand, type=_FILE, required=False, metavar="[A")
+@click.argument("b", cls=_Operand, type=_FILE, required=False, metavar="B]")
 @click.option("--m", **_SIZE, default=512, help="Rows of a random A; 512 by default.")
 @click.option("--n", **_SIZE, default=512, help="Columns of a random B; 512 by default.")
 @click.option("--k", **_SIZE, default=512, help="Length of each sum; 512 by default.")

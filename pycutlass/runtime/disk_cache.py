@@ -17,7 +17,8 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("PYCUTLASS_CACHE_DIR") or platformdirs.user_cache_dir("pycutlass"))
+    folder = os.environ.get("PYCUTLASS_CACHE_DIR") or platformdirs.user_cache_dir("pycutlass")
+    return Path(os.path.expanduser(folder))
 
 
 def cached(key: str, build: Callable[[], bytes]) -> bytes:

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pycutlass.model.errors import ArgumentValueError
 from pycutlass.validation.check_residual import rows_with_residual
-from pycutlass.validation.reference import Formula, expected, is_integer
+from pycutlass.validation.reference import Formula, beyond_float32, expected, is_integer
 from pycutlass.validation.reference_sums import Array
 
 _BY_ROW = ("scale_a", "zero_point_a")
@@ -47,6 +48,7 @@ def check(
     Small products are checked in full. Of a large one, sampled rows and columns are checked, and
     if it is a plain int32 product and `residual` is set, Freivalds' residual covers the rest.
     `exact_sums=True` allows float sums no error, for operands that hold small integers.
+    A mismatch where the arguments leave float32's range is their fault, and raises an error.
     """
     call = _Call(np.asarray(result), np.asarray(a), np.asarray(b), c, arguments)
     if np.shape(result) != call.shape:
@@ -148,6 +150,12 @@ class _Call:
         at = row, column = tuple(np.argwhere(~is_right)[0])
         rows, columns = np.arange(self.m)[block.rows], np.arange(self.n)[block.columns]
         index = self._as_given((*block.batch, rows[row], columns[column]))
+        own = {name: np.broadcast_to(term, got.shape)[at] for name, term in terms.items()}
+        if step := beyond_float32(a[rows[row]], b[:, columns[column]], own, self._formula):
+            raise ArgumentValueError(
+                f"{step} at element {index}, outside the range of float32, in which this product "
+                "is computed; rescale the arguments, or use float64 operands"
+            )
         bound = max(high[at] - value[at], value[at] - low[at]) if low[at] < high[at] else 0
         digits = 17 if self.result.itemsize == 8 else 10
         return (

@@ -27,7 +27,7 @@ def rows_with_residual(
             product: Array = np.einsum("...ij,...j->...i", part, vectors, dtype=np.int32)
             return product
 
-        return np.concatenate(list(pool.map(block, range(0, rows, step))), axis=-1)
+        return np.concatenate(list(pool.map(block, range(0, max(rows, 1), step))), axis=-1)
 
     x = random.integers(-(2**31), 2**31, result.shape[-1], np.int32) | 1
     return np.argwhere(times(result, x) != times(a, times(b, x)))

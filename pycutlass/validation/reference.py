@@ -26,6 +26,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[[Array], Any], float]] = {
 _ROUNDINGS = 6  # the most that one term meets in the epilogue
 _LARGEST_FLOAT8 = {"float8_e4m3fn": 448, "float8_e5m2": 57344}  # at which results saturate
 _WIDE = ("int32", "float64")  # results that would show a float32 epilogue
+_FLOAT32_RANGE = (2.0**-126, float(np.finfo(np.float32).max))
 
 
 class Formula(NamedTuple):
@@ -53,18 +54,52 @@ def is_integer(item: Array | np.dtype[Any]) -> bool:
 def expected(a: Array, b: Array, terms: Mapping[str, Array], formula: Formula) -> Expected:
     """For two matrices. `terms` has gemm's other operands, each broadcastable to the result."""
     with np.errstate(all="ignore"):
-        is_whole = formula.activation in (None, "relu") and all(
-            map(is_integer, (a, *terms.values()))
-        )
-        value, low, high = _before_conversion(a, b, terms, formula, is_whole)
+        value, low, high = _before_conversion(a, b, terms, formula)
         zero_point = terms.get("out_zero_point", np.array(0))
         return Expected(*(_convert(y, formula.result_type, zero_point) for y in (value, low, high)))
 
 
+def _is_whole(a: Array, terms: Mapping[str, Array], formula: Formula) -> bool:
+    return formula.activation in (None, "relu") and all(map(is_integer, (a, *terms.values())))
+
+
+def _is_wide(a: Array, terms: Mapping[str, Array], formula: Formula) -> bool:
+    """Whether the epilogue has 64 bits."""
+    would_show = formula.activation in (None, "relu") and formula.result_type.name in _WIDE
+    return would_show or a.itemsize == 8 or _is_whole(a, terms, formula)
+
+
+def beyond_float32(row: Array, column: Array, terms: Mapping[str, Array], formula: Formula) -> str:
+    """For one element: the first step that is taken in float32 and does not fit it, if any."""
+    given = {name: float(term) for name, term in terms.items()}
+    with np.errstate(all="ignore"):
+        left = row.astype(np.float64) - given.get("zero_point_a", 0)
+        products = left * (column.astype(np.float64) - given.get("zero_point_b", 0))
+        steps = {} if row.itemsize == 8 else {"the sum of |a * b|": abs(products).sum()}
+        if not _is_wide(row, terms, formula):
+            row_scale = np.float64(given.get("alpha", 1)) * given.get("scale_a", 1)
+            scale, addend = (
+                row_scale * given.get("scale_b", 1),
+                given.get("beta", 1) * given.get("c", 0),
+            )
+            steps |= given | {
+                "alpha * scale_a": row_scale,
+                "alpha * scale_a * scale_b": scale,
+                "the scales over out_scale": scale / given.get("out_scale", 1),
+                "the scaled sum": scale * products.sum(),
+                "beta * c": addend,
+                "y": scale * products.sum() + addend + given.get("bias", 0),
+            }
+    for name, value in steps.items():
+        if 0 < abs(value) < _FLOAT32_RANGE[0] or _FLOAT32_RANGE[1] < abs(value) < math.inf:
+            return f"{name} is {value:.3g}"
+    return ""
+
+
 def _before_conversion(
-    a: Array, b: Array, terms: Mapping[str, Array], formula: Formula, is_whole: bool
+    a: Array, b: Array, terms: Mapping[str, Array], formula: Formula
 ) -> Expected:
-    is_exact = is_whole and "out_scale" not in terms
+    is_exact = _is_whole(a, terms, formula) and "out_scale" not in terms
 
     def term(name: str, default: int) -> Array:
         return np.asarray(terms.get(name, default), np.int64 if is_exact else np.float64)
@@ -81,9 +116,7 @@ def _before_conversion(
     addend = term("beta", 1) * term("c", 0) if term("beta", 1).any() else np.array(0)
     value = product + addend + term("bias", 0)
 
-    is_plain = formula.activation in (None, "relu")
-    is_wide = is_whole or a.itemsize == 8 or (is_plain and formula.result_type.name in _WIDE)
-    unit = 0 if is_exact else 2.0**-52 if is_wide else 2.0**-24
+    unit = 0 if is_exact else 2.0**-52 if _is_wide(a, terms, formula) else 2.0**-24
     error = error + _ROUNDINGS * unit * (abs(product) + abs(addend) + abs(term("bias", 0)))
     error = np.where(np.isfinite(value), error, 0)
     value, low, high = _activate(Expected(value, value - error, value + error), formula, unit)

@@ -54,6 +54,8 @@ def test_json_report(succeed):
         ("--dtype float32 --allow-tf32 --kernel mma", "float32"),
         ("--dtype float64 --k 0 --bias 1.5", "float64"),
         ("--m 0", "int32"),
+        ("--m 2048 --n 2048 --k 0", "int32"),
+        ("--alpha 1e39 --out-dtype float64", "float64"),
     ],
 )
 def test_random_operands(succeed, options, result_type):
@@ -130,12 +132,37 @@ def test_wrong_result_exits_1_and_is_not_written(run, monkeypatch):
         ("-o y.npz:name", "no ':name'"),
         ("-o absent/y.npy", "absent/y.npy: cannot be written"),
         ("a.npy", "B is missing"),
+        ("a.npy b.pt", "Invalid value for 'B': 'b.pt'"),
+        ("a.pt b.npy", "Invalid value for 'A': 'a.pt'"),
         ("a.npy b.npy --dtype int8", "--dtype is for random operands"),
     ],
 )
 def test_bad_usage_is_refused_before_anything_is_drawn(refuse, monkeypatch, options, words):
     monkeypatch.delattr(RandomArray, "draw")
     assert words in refuse(f"gemm {options}")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--alpha 1e39", "alpha is 1e+39"),
+        ("--scale-b=-1e39", "scale_b is -1e+39"),
+        ("--scale-a 1e20 --scale-b 1e19", "scale_b is 1e+39"),
+        ("--c random --beta 1e39", "beta is 1e+39"),
+        ("--alpha 1e-50 --out-scale 1e-50", "is 1e-50"),
+    ],
+)
+def test_values_beyond_float32_are_bad_input_and_not_a_wrong_result(refuse, options, words):
+    message = refuse(f"{SMALL} --dtype float32 {options} -o y.npy")
+    assert words in message and "outside the range of float32" in message
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_a_replaced_file_keeps_its_mode(succeed, mode):
+    Path("y.npy").touch()
+    Path("y.npy").chmod(mode)
+    succeed(f"{SMALL} -o y.npy")
+    assert (Path("y.npy").stat().st_mode & 0o777, np.load("y.npy").shape) == (mode, (20, 24))
 
 
 def test_missing_gpu_exits_3(refuse):
