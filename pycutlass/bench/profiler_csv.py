@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 from pycutlass.bench import results
@@ -30,9 +31,9 @@ def _as_text(cell: str) -> str:
     return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell
 
 
-def _encoded(rows: Iterable[Sequence[object]]) -> bytes:
+def _encoded(rows: Iterable[Sequence[object]], newline: str) -> bytes:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
+    csv.writer(text, lineterminator=newline).writerows(rows)
     return text.getvalue().encode(errors="surrogateescape")
 
 
@@ -55,26 +56,35 @@ class CsvFile:
 
     def __init__(self, path: Path, tags: Mapping[str, str], append: bool) -> None:
         self._path, self._tags, self._problems = path, list(map(_as_text, tags.values())), 0
-        self._header = _encoded([[*map(_as_text, tags), *COLUMNS]])
-        self._is_started = append and path.exists() and path.stat().st_size > 0
-        self._line_end = b""
+        self._header = [*map(_as_text, tags), *COLUMNS]
+        content = path.read_bytes() if append and path.exists() else b""
+        text = content.decode("utf-8-sig", errors="replace")
+        self._is_started, self._newline, self._line_end = bool(text.strip()), "\n", b""
         if self._is_started:
-            content = path.read_bytes()
-            if content.splitlines()[0] != self._header.rstrip(b"\n"):
+            first = io.StringIO(text, newline="").readline()
+            self._check_header(first)
+            self._newline = first[len(first.rstrip("\r\n")) :] or "\n"
+            self._line_end = b"" if text.endswith(("\r", "\n")) else self._newline.encode()
+
+    def _check_header(self, line: str) -> None:
+        cells = next(csv.reader([line[: csv.field_size_limit()]]))
+        # A spreadsheet may add empty columns at the end.
+        for number, (found, wanted) in enumerate(zip_longest(cells, self._header, fillvalue=""), 1):
+            if found != wanted:
                 raise ArgumentValueError(
-                    f"cannot append to {path}: its columns are not this run's; give --tags the "
-                    "same names as before, or choose another --output"
+                    f"cannot append to {self._path}: its columns are not this run's (column "
+                    f"{number} of line 1 is {found[:40]!r}, not {wanted!r}); save it in UTF-8 with "
+                    "commas, give --tags the same names as before, or choose another --output"
                 )
-            self._line_end = b"" if content.endswith(b"\n") else b"\n"
 
     def add(self, result: Result) -> None:
         self._problems += 1
-        rows = _encoded([*self._tags, *_row(self._problems, result, e)] for e in result.entries)
+        rows = [[*self._tags, *_row(self._problems, result, entry)] for entry in result.entries]
         if self._is_started:
             # One write in append mode, so that runs which share a file do not mix their rows.
             with self._path.open("ab", buffering=0) as file:
-                file.write(self._line_end + rows)
+                file.write(self._line_end + _encoded(rows, self._newline))
         else:
             with write_atomically(self._path) as draft:
-                draft.write(self._header + rows)
+                draft.write(_encoded([self._header, *rows], self._newline))
         self._is_started, self._line_end = True, b""

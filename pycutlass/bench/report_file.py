@@ -1,8 +1,7 @@
 """Reports as JSON. Adding a key keeps the version; removing or redefining one raises it."""
 
 import json
-import math
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +9,12 @@ from pycutlass.bench.case import TYPE_NAMES, TYPES, Case, Matrix
 from pycutlass.bench.results import Entry, Report, Result, Settings, score
 from pycutlass.bench.workload import OPERATIONS, Workload
 from pycutlass.model.errors import ArgumentValueError
+from pycutlass.model.problem import LARGEST_DIMENSION
 from pycutlass.runtime.atomic import write_atomically
 
 FORMAT, FORMAT_VERSION = "pycutlass-bench", 1
 _MATRICES = ("a", "b", "c", "d")
+_SHORTEST_SECONDS, _LONGEST_SECONDS = 1e-30, 1e30  # within which every ratio is finite
 
 
 def write_report(report: Report, path: Path) -> None:
@@ -62,16 +63,24 @@ def read_report(path: Path) -> Report:
         record = json.loads(path.read_bytes())
         format_name, version = record["format"], record["format_version"]
         if (format_name, version) == (FORMAT, FORMAT_VERSION):
+            json.dumps(record, ensure_ascii=False).encode()  # half a surrogate pair cannot be shown
             return Report(
                 str(record["device"]),
                 str(record["created"]),
-                Settings(**_known(Settings, record["settings"])),
+                _settings(record["settings"]),
                 dict(record["software"]),
                 dict(record["tags"]),
                 [_result(item) for item in record["results"]],
                 bool(record["complete"]),
             )
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         raise ArgumentValueError(
             f"{path} is not a whole report from `pycutlass bench --json` "
             f"({type(error).__name__}: {error})"
@@ -87,18 +96,38 @@ def _known(record_type: Any, record: dict[str, Any]) -> dict[str, Any]:
     return {item.name: record[item.name] for item in fields(record_type) if item.name in record}
 
 
+def _settings(record: dict[str, Any]) -> Settings:
+    settings = Settings(**_known(Settings, record))
+    seconds = settings.sustained_seconds
+    return replace(
+        settings,
+        sustained_seconds=None if seconds is None else float(seconds),
+        forced_kernels=str(settings.forced_kernels),
+    )
+
+
+def _size(name: str, size: Any) -> int:
+    if not 1 <= float(size) <= LARGEST_DIMENSION or float(size) % 1:
+        raise ValueError(f"{name} is {size}, not a whole number from 1 to {LARGEST_DIMENSION:,}")
+    return int(size)
+
+
+def _seconds(time: Any) -> float:
+    if not _SHORTEST_SECONDS < float(time) < _LONGEST_SECONDS:
+        raise ValueError(f"a time of {time} s is not positive, or not one that a GPU could take")
+    return float(time)
+
+
 def _case(operation: str, record: dict[str, Any]) -> Workload:
     kind = OPERATIONS[operation]
     problem = _known(kind, record)
     if kind is not Case:
         dtype = TYPES[problem.pop("dtype")]
-        problem = {name: int(size) for name, size in problem.items()}
-        if min(problem.values()) < 1:
-            raise ValueError(f"a size of {operation} is not positive")
+        problem = {name: _size(name, size) for name, size in problem.items()}
         problem["dtype"] = dtype
         return kind(**problem)
     problem |= {name: problem[name] and Matrix.parse(problem[name]) for name in _MATRICES}
-    problem |= {name: int(problem[name]) for name in ("m", "n", "k", "batch_count")}
+    problem |= {name: _size(name, problem[name]) for name in ("m", "n", "k", "batch_count")}
     problem["bias"] = problem["bias"] and TYPES[problem["bias"]]
     return Case(**problem)
 
@@ -111,8 +140,8 @@ def _result(record: dict[str, Any]) -> Result:
         _case(record.get("operation", Case.operation), record["problem"]),
         tuple(map(_entry, record["entries"])),
         int(record["rotated_bytes"]),
-        None if ceiling is None else float(ceiling),
-        None if spacer is None else float(spacer),
+        None if ceiling is None else _seconds(ceiling),
+        None if spacer is None else _seconds(spacer),
     )
 
 
@@ -120,9 +149,7 @@ def _entry(record: dict[str, Any]) -> Entry:
     provider, kernel, disposition, detail = (
         str(record[name]) for name in ("provider", "kernel", "disposition", "detail")
     )
-    entry = Entry(provider, kernel, disposition, detail, tuple(map(float, record["samples"])))
-    if not all(0 < time < math.inf for time in entry.samples) or (
-        entry.counts and not entry.samples
-    ):
-        raise ValueError(f"{provider}'s times are missing or not positive")
+    entry = Entry(provider, kernel, disposition, detail, tuple(map(_seconds, record["samples"])))
+    if entry.counts and not entry.samples:
+        raise ValueError(f"{provider}'s times are missing")
     return entry

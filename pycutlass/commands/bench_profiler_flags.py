@@ -4,6 +4,7 @@ import click
 
 _REASONS = {
     "kernels are chosen by name with --kernels": (
+        "operation_names "
         "kernels-file ignore-kernels gemm_kind split_k_mode split-k-mode stages threadblock-stages "
         "cta_m cta_n cta_k threadblock-shape cluster_m cluster_n cluster_k cluster-shape "
         "cluster_m_fallback cluster_n_fallback cluster_k_fallback cluster-shape-fallback "
@@ -17,7 +18,13 @@ _REASONS = {
         "enable-sm90-mixed-dtype-shuffle-test"
     ),
     "operands are always random, on the one device; see --seed": (
-        "initialization initialization-provider dist allocations"
+        "initialization initialization-enabled initialization-provider dist allocations"
+    ),
+    "a run uses the whole of one GPU; choose it with --device": "devices sm-count",
+    "products are chosen with --m, --n and --k, or --suite": "testlist-file",
+    "use --operation": "function",
+    "a run in which no kernel matches always exits with 2": (
+        "error-on-no-match error-if-nothing-is-profiled"
     ),
     "other libraries are chosen with --peers": "providers library-algo-mode library-algos",
     "the way of timing is fixed; see --profiling-iterations and --sustained": (

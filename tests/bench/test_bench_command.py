@@ -93,6 +93,29 @@ def test_append_keeps_one_header_and_tags_stay_text(stand_in_gpu, command):
     assert "its columns are not this run's" in done.stderr
 
 
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_append_takes_a_file_that_a_spreadsheet_saved(stand_in_gpu, command, newline):
+    path = Path("out.gemm.csv")
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator=newline).writerow([*COLUMNS, ""])
+    before = path.read_bytes()
+    assert command("bench", *SMALL, "--output=out", "--append").exit_code == 0
+    assert path.read_bytes().startswith(before + b"1,pycutlass,")
+    assert path.read_bytes().endswith(newline.encode())
+    assert [row["m"] for row in rows_of(path)] == ["24"]
+
+
+@pytest.mark.parametrize(
+    ("separator", "encoding", "shown"),
+    [(";", "utf-8", "'Problem;Provider;"), (",", "utf-16", "P\\x00r\\x00")],
+)
+def test_append_shows_why_it_refuses(stand_in_gpu, command, separator, encoding, shown):
+    Path("out.gemm.csv").write_text(separator.join(COLUMNS) + "\n", encoding)
+    done = command("bench", *SMALL, "--output=out", "--append")
+    assert done.exit_code == 2
+    assert shown in done.stderr and "save it in UTF-8 with commas" in done.stderr
+
+
 def test_each_matching_kernel_gets_a_row(stand_in_gpu, command):
     done = command("bench", *SMALL, f"--kernels={SIMT}", "--split_k_slices=1,2", "--output=out")
     assert done.exit_code == 0, done.output
@@ -142,6 +165,13 @@ def test_the_emulator_is_never_timed(command, name, tmp_path):
         ("--cta_m=128", "cutlass_profiler's --cta_m is not supported"),
         ("--threadblock-shape::m=128", "cutlass_profiler's --threadblock-shape::m"),
         ("--providers=cutlass", "--peers"),
+        *(
+            (f"--{flag}=1", f"cutlass_profiler's --{flag} is not supported")
+            for flag in (
+                *("devices", "sm-count", "testlist-file", "initialization-enabled", "function"),
+                *("operation_names", "error-on-no-match", "error-if-nothing-is-profiled"),
+            )
+        ),
         ("--operation=Conv2d", "only Gemm"),
         ("--m=0", "within 1 to"),
         ("--m=8:4", "must run upwards"),

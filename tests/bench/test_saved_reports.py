@@ -38,6 +38,11 @@ def test_a_version_1_report_is_written_as_it_was_read(samples, tmp_path):
         ('"results": [', '"results": [[', "not a whole report"),
         ('"s8:row"', '"s9:row"', "not a whole report"),
         ("0.0002,", "-0.0002,", "not positive"),
+        ("0.0002,", "1e-320,", "not one that a GPU could take"),
+        ('"m": 4096', '"m": Infinity', "m is inf, not a whole number"),
+        ('"m": 4096', '"m": 1e300', "not a whole number"),
+        ('"m": 4096', '"m": 0.5', "not a whole number"),
+        ('"sustained_seconds": null', '"sustained_seconds": "long"', "not a whole report"),
     ],
 )
 def test_a_bad_report_gets_one_line(command, samples, tmp_path, old, new, message):
