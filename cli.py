@@ -1,6 +1,6 @@
 """`python cli.py X` is `pycutlass X`, from a clone."""
 
-from pycutlass.commands.main import main
+from pycutlass.__main__ import main
 
 if __name__ == "__main__":
     main()

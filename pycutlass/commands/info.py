@@ -1,15 +1,17 @@
 """`pycutlass info`"""
 
 import ctypes
+import os
 import platform
 import re
 import shutil
 import subprocess
+import tempfile
 import warnings
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
-from importlib import metadata
+from importlib import import_module, metadata
 
 import click
 
@@ -22,14 +24,14 @@ from pycutlass.runtime.disk_cache import cache_folder
 
 _OLDEST_GXX, _OLDEST_CUDA = 10, 13
 _CAPABILITY_ATTRIBUTES = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
-_PACKAGE_USES = {
-    "numpy": "everything",
-    "pycuda": "a GPU",
-    "cuda-bindings": "a GPU",
-    "cuda-core": "a GPU",
-    "nvidia-ml-py": "a GPU's clocks and power",
-    "matplotlib": "charts",
-    "torch": "PyTorch's tensors, and as a peer in benchmarks",
+_PACKAGES = {  # the module that we import from each, and what for
+    "numpy": ("numpy", "everything"),
+    "pycuda": ("pycuda.driver", "a GPU"),
+    "cuda-bindings": ("cuda.bindings.driver", "a GPU"),
+    "cuda-core": ("cuda.core.utils", "a GPU"),
+    "nvidia-ml-py": ("pynvml", "a GPU's clocks and power"),
+    "matplotlib": ("matplotlib", "charts"),
+    "torch": ("torch", "PyTorch's tensors, and as a peer in benchmarks"),
 }
 
 
@@ -50,8 +52,8 @@ def info(as_json: bool) -> None:
         "gpu": _gpus,
         "nvcc": _nvcc,
         "g++": _gxx,
-        **{name: partial(_package, name) for name in _PACKAGE_USES},
-        "cache": lambda: click.format_filename(cache_folder()),
+        **{name: partial(_package, name) for name in _PACKAGES},
+        "cache": _cache,
         "device": _default_device,
     }
     findings = [_finding(name, probe) for name, probe in probes.items()]
@@ -122,10 +124,37 @@ def _gxx() -> str:
 
 
 def _package(name: str) -> str:
+    module, use = _PACKAGES[name]
+    # Only the extra knows which versions work together.
+    target = "'.[gpu]'` in pycutlass's clone" if "GPU" in use else f"{name}`"
     try:
-        return metadata.version(name)
+        version = metadata.version(name)
     except metadata.PackageNotFoundError:
-        raise LookupError(f"used for {_PACKAGE_USES[name]}; run `pip install {name}`") from None
+        raise LookupError(f"used for {use}; run `pip install {target}") from None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            import_module(module)
+    except Exception as error:
+        raise ImportError(
+            f"{version} is installed but does not import ({error}); uninstall it, and run "
+            f"`pip install {target}"
+        ) from None
+    return version
+
+
+def _cache() -> str:
+    """Nothing is created: a folder that is not there yet is judged by its nearest parent."""
+    folder = cache_folder()
+    kernels = folder.absolute() / "kernels"
+    nearest = next(filter(os.path.lexists, (kernels, *kernels.parents)))
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise OSError(
+            f"cannot write in {click.format_filename(nearest)} ({error.strerror}); "
+            "set PYCUTLASS_CACHE_DIR to a writable folder"
+        ) from None
+    return click.format_filename(folder)
 
 
 def _default_device() -> str:

@@ -1,6 +1,7 @@
 """The `pycutlass` command: its subcommands, and one line and an exit code for every error."""
 
 import errno
+import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ import click
 
 from pycutlass import __version__
 from pycutlass.commands.bench import bench
-from pycutlass.commands.exit_codes import BAD_INPUT, CANNOT_RUN, INTERRUPTED
+from pycutlass.commands.exit_codes import BAD_INPUT, CANNOT_RUN, INTERRUPTED, PIPE_CLOSED
 from pycutlass.commands.gemm import gemm
 from pycutlass.commands.info import info
 from pycutlass.commands.kernels import kernels
@@ -44,6 +45,13 @@ def _explain(error: BaseException) -> tuple[str, int]:
     return f"{type(error).__name__}: {error} ({advice})", CANNOT_RUN
 
 
+def _discard_output() -> None:
+    """Python flushes both streams as it exits, and changes the exit code if that fails."""
+    with open(os.devnull, "wb") as nowhere:
+        for descriptor in (1, 2):
+            os.dup2(nowhere.fileno(), descriptor)
+
+
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     click.echo(f"warning: {message}", err=True)
 
@@ -54,23 +62,41 @@ def _one_line_errors() -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             yield
-    except (click.exceptions.Exit, click.exceptions.NoArgsIsHelpError, BrokenPipeError):
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        raise click.exceptions.Exit(error.exit_code) from None
+    except (click.exceptions.Exit, BrokenPipeError):
         raise
     except (Exception, KeyboardInterrupt) as error:
         if sys.flags.dev_mode:
             raise
         message, code = _explain(error)
-        click.echo(f"error: {message}", err=True)
+        try:
+            click.echo(f"error: {message}", err=True)
+        except OSError:  # the code must get out even where the message cannot
+            _discard_output()
         raise click.exceptions.Exit(code) from None
 
 
+@contextmanager
+def _closed_pipes() -> Iterator[None]:
+    """click would exit with 1, which here means a wrong result, and rich raises SystemExit(1)."""
+    try:
+        yield
+    except (BrokenPipeError, SystemExit) as error:
+        if isinstance(error, SystemExit) and not isinstance(error.__context__, BrokenPipeError):
+            raise
+        _discard_output()
+        raise click.exceptions.Exit(PIPE_CLOSED) from None
+
+
 class _Group(click.Group):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        with _one_line_errors():
-            return super().parse_args(ctx, args)
+    def make_context(self, *args: Any, **kwargs: Any) -> click.Context:
+        with _closed_pipes(), _one_line_errors():
+            return super().make_context(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with _one_line_errors():
+        with _closed_pipes(), _one_line_errors():
             return super().invoke(ctx)
 
 

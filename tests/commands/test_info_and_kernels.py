@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tomllib
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,6 +36,53 @@ def components(succeed):
 @pytest.mark.parametrize("entry", [["cli.py"], ["-m", "pycutlass"]])
 def test_version(entry):
     assert in_new_process(*entry, "--version").stdout == f"pycutlass {pycutlass.__version__}\n"
+
+
+def console_script():
+    target = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]["pycutlass"]
+    return ["-c", "from {} import {} as main; main()".format(*target.split(":"))]
+
+
+# As NumPy does, this turns whatever stops it into an ImportError.
+INTERRUPTED_IMPORT = """
+import signal
+try:
+    signal.raise_signal(signal.SIGINT)
+finally:
+    raise ImportError("cut short")
+"""
+
+
+@pytest.mark.parametrize("entry", [["cli.py"], ["-m", "pycutlass"], console_script()])
+@pytest.mark.parametrize(
+    ("module", "code", "message"),
+    [
+        (INTERRUPTED_IMPORT, 130, "interrupted"),
+        ("raise ImportError('damaged')", 3, "cannot start (damaged); reinstall pycutlass"),
+    ],
+    ids=["interrupted", "broken"],
+)
+def test_a_start_that_is_cut_short_is_no_wrong_result(tmp_path, entry, module, code, message):
+    (tmp_path / "click.py").write_text(module)
+    finished = in_new_process(*entry, "info", PYTHONPATH=str(tmp_path))
+    assert (finished.returncode, finished.stderr) == (code, f"error: {message}\n")
+
+
+@pytest.mark.parametrize(
+    ("line", "stream", "code"),
+    [
+        ("kernels --device emulator", "stdout", 141),
+        ("--help", "stdout", 141),
+        ("gemm --colour", "stderr", 2),
+    ],
+)
+def test_a_closed_pipe_is_no_wrong_result(line, stream, code):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as closed:
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, stream: closed}
+        finished = subprocess.run([sys.executable, "cli.py", *line.split()], cwd=ROOT, **streams)
+    assert (finished.returncode, finished.stdout or finished.stderr or b"") == (code, b"")
 
 
 def test_no_gpu_and_no_compiler_are_a_line_each(tmp_path):
@@ -81,6 +129,25 @@ def test_info_survives_a_broken_machine(succeed, monkeypatch, tmp_path):
     assert "install the CUDA toolkit" in missing["nvcc"]
     assert "install 10 or later" in missing["g++"]
     assert "needs g++" in missing["device"]
+
+
+def test_info_imports_the_packages(succeed, monkeypatch):
+    monkeypatch.setattr("pycutlass.commands.info.metadata.version", lambda name: "1.3.1")
+    monkeypatch.setitem(sys.modules, "cuda.core.utils", None)
+    found = components(succeed)
+    assert found["numpy"]["found"] and not found["cuda-core"]["found"]
+    assert found["cuda-core"]["detail"].startswith("1.3.1 is installed but does not import")
+
+
+@pytest.mark.parametrize(
+    ("folder", "is_usable"), [("new/cache", True), ("file", False), ("file/cache", False)]
+)
+def test_info_tries_the_cache_and_creates_nothing(succeed, monkeypatch, folder, is_usable):
+    Path("file").touch()
+    monkeypatch.setenv("PYCUTLASS_CACHE_DIR", folder)
+    cache = components(succeed)["cache"]
+    assert (cache["found"], os.listdir()) == (is_usable, ["file"])
+    assert is_usable or "Not a directory" in cache["detail"]
 
 
 def test_kernels_lists_the_catalog(succeed):
