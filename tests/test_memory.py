@@ -25,7 +25,7 @@ def live_bytes(driver):
 
         driver.synchronize(0)
         used = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT
-        return int(checked(cu.cuMemPoolGetAttribute(driver._pool, used)))
+        return int(checked(cu.cuMemPoolGetAttribute(driver._memory._pool, used)))
 
 
 def test_ten_thousand_calls_on_varying_shapes_leak_nothing(driver):

@@ -76,6 +76,10 @@ class Int8Layer(torch.nn.Module):
                     f"{prefix}{name} has type {stored.dtype}, not {own.dtype}; store and load an "
                     "int8 layer's tensors without converting them"
                 )
+        # A checkpoint may come from a release whose `convert` dropped what a model had added.
+        for key, value in self.state_dict(prefix=prefix).items():
+            if key.removeprefix(prefix) not in OWN_BUFFERS:
+                state_dict.setdefault(key, value)
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
 

@@ -151,3 +151,18 @@ def test_bad_skip_changes_nothing(skip, message):
 def test_only_modules_are_converted():
     with pytest.raises(pycutlass.Error, match="model is a dict"):
         convert({})
+
+
+def test_a_checkpoint_from_before_extras_were_kept_still_loads():
+    def model(*extras):
+        layer = nn.Linear(4, 4)
+        for name in extras:
+            layer.register_buffer(name, torch.full((2,), 7.0))
+            layer.register_module(f"{name}_norm", nn.LayerNorm(4))
+        convert(whole := nn.Sequential(layer))
+        return whole
+
+    old, new = model(), model("mask")
+    new.load_state_dict(old.state_dict())
+    assert torch.equal(new[0].weight_int8, old[0].weight_int8)
+    assert new[0].mask.tolist() == [7, 7]
