@@ -13,8 +13,9 @@ from torch import nn  # noqa: E402
 
 from pycutlass.torch import convert  # noqa: E402
 
-# Users have files like this one, so it must load for ever: never regenerate it.
+# Users have files like these, so they must load for ever: never regenerate them.
 SAMPLE = Path(__file__).parent / "samples" / "layers-v1.safetensors"
+PICKLED = SAMPLE.with_name("model-v1.pt")
 
 
 def float_model():
@@ -45,6 +46,14 @@ def test_stored_sample_gives_its_float_models_answer():
     model = int8_model()
     model.load_state_dict(state)
     torch.testing.assert_close(model(x), answer, rtol=0, atol=0.02)
+
+
+def test_a_pickled_model_of_every_layer_gives_the_answer_that_it_gave_when_saved():
+    saved = torch.load(PICKLED, weights_only=False)
+    assert [type(layer).__name__ for layer in saved["model"]] == [
+        *("Conv2d", "Flatten", "Linear", "GatedMLP")
+    ]
+    torch.testing.assert_close(saved["model"](saved["input"]), saved["answer"])
 
 
 @pytest.mark.parametrize(
