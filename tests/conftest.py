@@ -7,8 +7,8 @@ import pytest
 
 import pycutlass
 from pycutlass.runtime.devices import DEVICE_VARIABLE, cuda_driver, emulator_driver, gpu_count
-from pycutlass.validation.cases import KERNELS, Case, all_cases
-from pycutlass.validation.conformance import precompile_cases
+from pycutlass.validation.conformance.cases import KERNELS, Case, all_cases
+from pycutlass.validation.conformance.trials import precompile_cases
 
 pytest.register_assert_rewrite("support")
 

@@ -6,9 +6,9 @@ import numpy as np
 
 import pycutlass
 from pycutlass.runtime.arrays.device_array import Buffer
-from pycutlass.validation.check import check
-from pycutlass.validation.conformance_memory import GUARD_BYTES, Guarded
-from pycutlass.validation.reference import Formula, expected
+from pycutlass.validation.conformance.memory import GUARD_BYTES, Guarded
+from pycutlass.validation.reference.check import check
+from pycutlass.validation.reference.formula import Formula, expected
 
 CHANNELS_LAST, CHANNELS_FIRST = (0, 2, 3, 1), (0, 1, 2, 3)
 

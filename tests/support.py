@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from pycutlass.validation.cases import KERNELS, Case
-from pycutlass.validation.cases_operands import random_matrix
-from pycutlass.validation.check import check
-from pycutlass.validation.conformance_memory import Guarded
+from pycutlass.validation.conformance.cases import KERNELS, Case
+from pycutlass.validation.conformance.memory import Guarded
+from pycutlass.validation.conformance.operands import random_matrix
+from pycutlass.validation.reference.check import check
 
 ROOT = Path(__file__).parent.parent
 

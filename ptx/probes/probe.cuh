@@ -5,7 +5,7 @@
 
 namespace pycutlass {
 
-// pycutlass/validation/probes.py mirrors this.
+// pycutlass/validation/probes/probe.py mirrors this.
 struct ProbeParameters {
   TensorMap map;
   const char* input;

@@ -10,7 +10,7 @@ from pycutlass.bench.conv_case import ConvCase
 from pycutlass.bench.operands import Operand, OperandSet
 from pycutlass.bench.sample import COLUMNS_PER_ROW, MOST_ROWS, Sample, spread
 from pycutlass.model.types import is_integer
-from pycutlass.validation.check import check
+from pycutlass.validation.reference.check import check
 
 # cuDNN may round to float16 before the bias as well as after it, and between slices of a sum. So
 # a result gets a few of its own last places, and a share of a typical sum that is still smaller

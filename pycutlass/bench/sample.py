@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pycutlass.bench.case import Case
 from pycutlass.bench.grouped_case import GroupedCase
 from pycutlass.bench.operands import OperandSet
-from pycutlass.validation.check import check
+from pycutlass.validation.reference.check import check
 
 MOST_ROWS, COLUMNS_PER_ROW = 48, 4
 _FEWEST_ROWS, _MATRICES = 16, 3

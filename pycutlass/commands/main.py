@@ -11,13 +11,13 @@ from typing import Any
 import click
 
 from pycutlass import __version__
-from pycutlass.commands.bench import bench
+from pycutlass.commands.bench.command import bench
 from pycutlass.commands.exit_codes import BAD_INPUT, CANNOT_RUN, INTERRUPTED, PIPE_CLOSED
-from pycutlass.commands.gemm import gemm
+from pycutlass.commands.gemm.command import gemm
 from pycutlass.commands.info import info
 from pycutlass.commands.kernels import kernels
 from pycutlass.commands.tune import tune
-from pycutlass.commands.validate import validate
+from pycutlass.commands.validate.command import validate
 from pycutlass.model.errors import CompileError, DeviceError, Error
 
 _EXHAUSTION = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.EFBIG, errno.EIO)

@@ -11,16 +11,16 @@ from pycutlass.bench.results import Result, Settings
 from pycutlass.bench.runner import Run
 from pycutlass.bench.search import shortlist, winner
 from pycutlass.bench.suites import CUSTOM_SUITE, GEMM_SUITES, HOST_SUITE
-from pycutlass.commands.bench import FILE
-from pycutlass.commands.bench_problems import (
+from pycutlass.commands.bench.command import FILE
+from pycutlass.commands.bench.problems import (
     PROBLEM_FLAGS,
     chosen_driver,
     chosen_suites,
     problem_options,
 )
-from pycutlass.commands.bench_profiler_flags import ProfilerCommand
-from pycutlass.commands.bench_progress import check_writable, followed
-from pycutlass.commands.bench_table import figure, microseconds, notes
+from pycutlass.commands.bench.profiler_flags import ProfilerCommand
+from pycutlass.commands.bench.progress import check_writable, followed
+from pycutlass.commands.bench.table import figure, microseconds, notes
 from pycutlass.commands.exit_codes import CHECK_FAILED
 from pycutlass.commands.printing import aligned
 from pycutlass.ops.call import forget_calls

@@ -14,15 +14,15 @@ from pycutlass.runtime.arrays.device_array import Buffer
 from pycutlass.runtime.driver import Driver
 from pycutlass.runtime.launcher import source_of
 from pycutlass.runtime.source import KernelSource
-from pycutlass.validation.burn_in import BurnIn
-from pycutlass.validation.burn_kernels import ProductPlan
-from pycutlass.validation.burn_paths import BURN_PATHS
-from pycutlass.validation.burn_rig import BurnRig
-from pycutlass.validation.cases import Case, all_cases, case_named
-from pycutlass.validation.conformance import run_case, trials_of
+from pycutlass.validation.burn.kernels import ProductPlan
+from pycutlass.validation.burn.loop import BurnIn
+from pycutlass.validation.burn.paths import BURN_PATHS
+from pycutlass.validation.burn.rig import BurnRig
+from pycutlass.validation.conformance.cases import Case, all_cases, case_named
+from pycutlass.validation.conformance.trials import run_case, trials_of
 from pycutlass.validation.findings import Card, CheckResult, Fault, Message, Progress
-from pycutlass.validation.probes import Probe, run_probe
-from pycutlass.validation.probes_catalog import all_probes
+from pycutlass.validation.probes.catalog import all_probes
+from pycutlass.validation.probes.probe import Probe, run_probe
 from pycutlass.validation.settings import BURN_IN, CONFORMANCE, PROBE, Job
 
 _BLOCKS_PER_SM = (2, 8, 32)  # a probe is run with more blocks until it has been on every SM

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from pycutlass.bench import runner
 from pycutlass.bench.ceilings import Ceilings
 from pycutlass.bench.rig import Rig, Storage
-from pycutlass.commands import bench_problems
+from pycutlass.commands.bench import problems as bench_problems
 from pycutlass.commands.main import main
 from pycutlass.emulator.driver import EmulatorDriver
 from pycutlass.ops.call import forget_calls

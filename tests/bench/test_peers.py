@@ -17,7 +17,7 @@ from pycutlass.bench.race import Entrant, Race, Refusal
 from pycutlass.bench.results import Settings
 from pycutlass.bench.suites import SUITES
 from pycutlass.model.types import FLOAT32
-from pycutlass.validation.check import check
+from pycutlass.validation.reference.check import check
 
 TYPES = {number: dtype for dtype, number in api.DATA_TYPES.items()}
 

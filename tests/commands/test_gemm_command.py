@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import pycutlass
-from pycutlass.commands.gemm import gemm
+from pycutlass.commands.gemm.command import gemm
 from pycutlass.commands.random_arrays import RandomArray
 from pycutlass.model.types import INT8
 from pycutlass.runtime.arrays.device_array import DeviceArray

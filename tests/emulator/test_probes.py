@@ -7,8 +7,8 @@ import pytest
 from pycutlass.emulator.driver import EmulatorDriver
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.runtime.driver import Driver
-from pycutlass.validation.probes import Mismatch, Probe, run_probe, since
-from pycutlass.validation.probes_catalog import all_probes
+from pycutlass.validation.probes.catalog import all_probes
+from pycutlass.validation.probes.probe import Mismatch, Probe, run_probe, since
 
 PROBES = {probe.name: probe for probe in all_probes()}
 every_probe = pytest.mark.parametrize("probe", all_probes(), ids=lambda probe: probe.name)

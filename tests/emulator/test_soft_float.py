@@ -6,8 +6,8 @@ import pytest
 
 from pycutlass.emulator.driver import EmulatorDriver
 from pycutlass.model.kernel import TypeName
-from pycutlass.validation.probes import Probe, run_probe
-from pycutlass.validation.probes_scalar import NARROW_FLOATS
+from pycutlass.validation.probes.probe import Probe, run_probe
+from pycutlass.validation.probes.scalar import NARROW_FLOATS
 
 pytestmark = pytest.mark.parametrize("name", NARROW_FLOATS)
 

@@ -19,9 +19,9 @@ import numpy as np
 from pycutlass import quantize
 from pycutlass.runtime.arrays.device_array import Buffer
 from pycutlass.runtime.devices import resolve_device
-from pycutlass.validation.cases import KERNELS, Case
-from pycutlass.validation.cases_operands import Shape
-from pycutlass.validation.conformance import Trial, precompile_trials
+from pycutlass.validation.conformance.cases import KERNELS, Case
+from pycutlass.validation.conformance.operands import Shape
+from pycutlass.validation.conformance.trials import Trial, precompile_trials
 
 
 class ExactBuffer(Buffer):

@@ -7,8 +7,8 @@ from cards import CARDS
 from operations import OPERATIONS
 
 import pycutlass
-from pycutlass.validation.cases import all_cases
-from pycutlass.validation.conformance import run_case
+from pycutlass.validation.conformance.cases import all_cases
+from pycutlass.validation.conformance.trials import run_case
 
 OLDER = ("sm_75", "sm_80", "sm_89")
 CASES = [(arch, case) for arch in OLDER for case in all_cases() if case.runs_on(CARDS[arch])]

@@ -10,7 +10,7 @@ from pathlib import Path
 from pycutlass.emulator.driver import EmulatorDriver
 from pycutlass.model.errors import CompileError, DeviceError, DeviceMemoryError
 from pycutlass.validation import worker
-from pycutlass.validation.burn_paths import BurnPath, BurnShape
+from pycutlass.validation.burn.paths import BurnPath, BurnShape
 from pycutlass.validation.findings import Card, CheckResult, Fault, Health, Progress
 
 CARD = Card('A <card> & "name"\x07 [/bold]', "sm_90a", 4, "GPU-1234", "0000:17:00.0")

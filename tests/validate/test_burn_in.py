@@ -13,11 +13,11 @@ from pycutlass.model.kernel import TypeName
 from pycutlass.runtime.arrays.device_array import Buffer, DeviceArray
 from pycutlass.runtime.launcher import layout_of, source_of
 from pycutlass.runtime.source import instantiate
-from pycutlass.validation.burn_data import value_range
-from pycutlass.validation.burn_in import BurnIn
-from pycutlass.validation.burn_kernels import ProductPlan, TracedProduct
-from pycutlass.validation.burn_paths import BURN_PATHS, BurnShape
-from pycutlass.validation.burn_rig import BurnRig
+from pycutlass.validation.burn.data import value_range
+from pycutlass.validation.burn.kernels import ProductPlan, TracedProduct
+from pycutlass.validation.burn.loop import BurnIn
+from pycutlass.validation.burn.paths import BURN_PATHS, BurnShape
+from pycutlass.validation.burn.rig import BurnRig
 
 SMALL = BurnShape(512, 512, 512, distinct_rows=7)
 DP4A, TENSOR_INT8, _, FMA = BURN_PATHS

@@ -15,7 +15,7 @@ from pycutlass.validation.findings import (
     Outcome,
 )
 from pycutlass.validation.health import HealthMonitor
-from pycutlass.validation.probes_catalog import all_probes
+from pycutlass.validation.probes.catalog import all_probes
 
 CARD = Card("card", "sm_90a", 4, "GPU-1234", "0000:17:00.0")
 

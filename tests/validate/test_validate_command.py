@@ -14,9 +14,9 @@ import pytest
 from click.testing import CliRunner
 from support import start_python
 
-from pycutlass.commands import validate as command
-from pycutlass.commands import validate_values
 from pycutlass.commands.main import main
+from pycutlass.commands.validate import command
+from pycutlass.commands.validate import values as validate_values
 from pycutlass.validation import supervisor
 
 STAND_IN = (sys.executable, str(Path(__file__).with_name("stand_in_worker.py")))
@@ -118,7 +118,8 @@ def test_a_hang_is_4_and_spares_the_other_card(validate, tmp_path, monkeypatch):
 def test_a_signal_leaves_no_process_and_if_it_can_a_report(tmp_path, how):
     script = f"""
         import functools, signal
-        from pycutlass.commands import main, validate
+        from pycutlass.commands import main
+        from pycutlass.commands.validate import command as validate
         signal.signal(signal.SIGINT, signal.default_int_handler)
         validate.gpu_count = lambda: 1
         validate.supervise = functools.partial(validate.supervise, command={STAND_IN!r})

@@ -1,0 +1,1 @@
+"""`pycutlass bench`, whose flags `tune` shares."""

@@ -1,0 +1,1 @@
+"""`pycutlass validate`."""

@@ -1,0 +1,1 @@
+"""Burn-in: checked products under sustained load."""

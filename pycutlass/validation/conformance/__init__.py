@@ -1,0 +1,1 @@
+"""Whole kernels on awkward shapes, against NumPy."""

@@ -1,0 +1,238 @@
+"""The conformance cases. Each is about one kernel to compile, run on several awkward shapes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from functools import cache
+from itertools import cycle, groupby
+
+from pycutlass.model.device import DeviceInfo
+from pycutlass.model.errors import ArgumentValueError
+from pycutlass.model.problem import ACTIVATIONS
+from pycutlass.model.types import parse_type
+from pycutlass.model.view import round_up
+from pycutlass.planning.catalog import TILINGS, parse_choice
+from pycutlass.planning.choose import objection_to_type
+from pycutlass.validation.conformance.operands import Shape
+
+# One kernel of each family that takes every type which the family does.
+KERNELS = {
+    "simt": "simt_64x64x64_warp32x32",
+    "mma": "mma_64x64x128_warp32x32",
+    "wgmma": "wgmma_128x128x128_cooperative",
+}
+_RING_BYTES = 2304  # of K: more than any ring of stages holds
+
+
+@dataclass(frozen=True)
+class Case:
+    kernel: str
+    a: str = "int8"
+    b: str = "int8"
+    out: str = "int32"
+    a_layout: str = "rows"
+    b_layout: str = "columns"
+    out_layout: str = "rows"
+    epilogue: str = "plain"
+    activation: str | None = None
+    option: str | None = None  # allow_tf32 or fast_accum
+    odd_columns: bool = False  # which rules out wide stores
+
+    @property
+    def family(self) -> str:
+        return self.kernel.partition("_")[0]
+
+    @property
+    def name(self) -> str:
+        """The kernel and the types, then whatever differs from the default."""
+        unusual = [
+            field.name if value is True else f"{field.name.removesuffix('_layout')}={value}"
+            for field in fields(self)[4:]
+            if (value := getattr(self, field.name)) != field.default
+        ]
+        return "-".join([self.kernel, self.a, self.b, self.out, *unusual])
+
+    def runs_on(self, device: DeviceInfo) -> bool:
+        tiling = parse_choice(self.kernel).tiling
+        return objection_to_type(tiling, parse_type("a", self.a), self.option, device) is None
+
+    def shapes(self, device: DeviceInfo) -> list[Shape]:
+        """Less than a tile, whole tiles, ragged on every side, and batches."""
+        choice = parse_choice(self.kernel)
+        m, n = choice.tiling.m, choice.tiling.n
+        size = parse_type("a", self.a).itemsize
+        tile_k = choice.tiling.k_bytes // size
+        shapes = [
+            Shape(3, 5, 7),
+            Shape(m, n, 2 * tile_k),
+            Shape(2 * m + 3, 2 * n + 5, _RING_BYTES // size + 5),
+            Shape(m - 1, 19, tile_k + 1, (2, 1), (3,)),
+        ]
+        if self.family == "wgmma":  # persistent blocks must come round to a third tile
+            many = (5 * device.sm_count // choice.slices,)
+            shapes.append(Shape(5, 9, 3 * tile_k - 1, many, many))
+        if "_balanced" in self.kernel:  # after a whole wave, helpers take several tails each
+            places = choice.tiling.places(device)
+            many = (places + 3 * places // 4,)
+            shapes.append(Shape(m - 3, 9, _RING_BYTES // size - 5, many, many))
+
+        def with_columns(shape: Shape) -> Shape:
+            columns = shape.n | 1 if self.odd_columns else round_up(shape.n, 16)
+            if choice.swapped and self.out_layout == "columns":
+                return shape._replace(m=columns, n=shape.m)
+            return shape._replace(n=columns)
+
+        return [with_columns(shape) for shape in shapes]
+
+
+def _types() -> Iterator[Case]:
+    e4m3, e5m2 = "float8_e4m3fn", "float8_e5m2"
+    for family, kernel in KERNELS.items():
+        yield Case(kernel)
+        yield Case(kernel, "int8", "uint8", odd_columns=True)
+        yield Case(kernel, "uint8", "int8", epilogue="whole")
+        yield Case(kernel, "uint8", "uint8", epilogue="zero_points")
+        yield Case(kernel, "float16", "float16", "float16", odd_columns=True)
+        yield Case(kernel, "bfloat16", "bfloat16", "float32")
+        yield Case(kernel, e4m3, e5m2, "float32")
+        yield Case(kernel, e5m2, e4m3, "bfloat16", option="fast_accum")
+        tf32 = None if family == "simt" else "allow_tf32"
+        yield Case(kernel, "float32", "float32", "float32", option=tf32)
+        if family != "wgmma":
+            yield Case(kernel, "float64", "float64", "float64")
+
+
+def _layouts() -> Iterator[Case]:
+    for family, kernel in KERNELS.items():
+        # These are read in place where the family can, and otherwise repacked.
+        yield Case(kernel, a_layout="columns", b_layout="rows")
+        yield Case(kernel, a_layout="rows_aligned_to_4", b_layout="columns_aligned_to_8")
+        yield Case(kernel, "bfloat16", "bfloat16", "float32", "columns", "rows")
+        yield Case(kernel, a_layout="skewed_rows", b_layout="skewed_rows")
+        yield Case(kernel, a_layout="stepped", b_layout="reversed")
+        yield Case(kernel, a_layout="repeated", b_layout="skewed_columns")
+        yield Case(kernel, "bfloat16", "bfloat16", "float32", "skewed_columns", "stepped")
+        for out_layout in ("skewed_rows", "columns", "stepped", "reversed", "dense_rows"):
+            yield Case(kernel, "int8", "uint8", out_layout=out_layout, odd_columns=True)
+        if family != "wgmma":
+            yield Case(kernel, "float64", "float64", "float64", "columns", "rows")
+    yield Case(KERNELS["simt"], b_layout="rows")
+    yield Case(KERNELS["simt"], a_layout="columns")
+    yield Case(KERNELS["simt"], "float32", "float32", "float32", b_layout="rows")
+    yield Case("wgmma_64x128x128_solo_cluster4x1", "float16", "float16", "float16", b_layout="rows")
+    yield Case(
+        KERNELS["mma"], "float32", "float32", "float32", "reversed", "rows", option="allow_tf32"
+    )
+
+
+def _epilogues() -> Iterator[Case]:
+    for kernel in KERNELS.values():
+        yield Case(kernel, "uint8", "int8", "uint8", epilogue="requantise")
+        yield Case(kernel, "float16", "float16", "int8", epilogue="quantise", odd_columns=True)
+    results = cycle(("float32", "bfloat16", "float8_e4m3fn", "float16", "float8_e5m2"))
+    for activation, kernel, out in zip(ACTIVATIONS, cycle(KERNELS.values()), results):
+        yield Case(kernel, out=out, epilogue="linear", activation=activation)
+    wide = "float64"
+    yield Case(KERNELS["mma"], wide, wide, wide, epilogue="residual", activation="gelu")
+
+
+def _splits_and_swaps() -> Iterator[Case]:
+    for kernel in KERNELS.values():
+        yield Case(f"{kernel}_split3")
+        yield Case(f"{kernel}_swapped", out_layout="columns")
+    yield Case(f"{KERNELS['mma']}_split2", "float64", "float64", "float64")
+    yield Case(
+        "wgmma_64x64x256_solo_cluster4x1_swapped",
+        out="bfloat16",
+        epilogue="linear",
+        odd_columns=True,
+    )
+    for tile, out in (("128x144", "int8"), ("128x256", "bfloat16"), ("256x112", "int32")):
+        yield Case(f"wgmma_{tile}x128_cooperative_cluster2x1_swapped", out=out, epilogue="whole")
+    yield Case(
+        "wgmma_128x208x128_cooperative_cluster1x2_swapped", "bfloat16", "bfloat16", "bfloat16"
+    )
+    yield Case(
+        "wgmma_16x64x256_solo_swapped_split2", "uint8", "int8", "int8", epilogue="requantise"
+    )
+    for schedule in ("pingpong_cluster2x1", "cooperative_cluster1x2"):
+        kernel = f"wgmma_128x128x128_{schedule}"
+        yield Case(f"{kernel}_split3", "bfloat16", "bfloat16", "float32", "columns", "rows")
+    for kernel in (
+        "128x128x128_pingpong",
+        "256x80x128_cooperative_swapped_placed",
+        "64x88x256_solo_cluster4x1_swapped_placed",
+    ):
+        yield Case(f"wgmma_{kernel}", "float8_e4m3fn", "float8_e4m3fn", "bfloat16")
+
+
+def _narrow_last_pieces() -> Iterator[Case]:
+    """Widths that are no whole number of stored pieces, through every way of storing."""
+    halves = ("bfloat16", "bfloat16", "bfloat16")
+    yield Case("wgmma_128x216x128_cooperative_cluster2x1_placed", *halves, epilogue="linear")
+    yield Case("wgmma_256x88x128_cooperative_cluster2x1_swapped", *halves)
+    yield Case("wgmma_192x168x128_cooperative_cluster1x2", *halves, odd_columns=True)
+    yield Case("wgmma_192x176x128_cooperative_cluster2x1_swapped", out="int8", epilogue="linear")
+    yield Case("wgmma_64x40x256_solo_cluster2x1", *halves, out_layout="stepped")
+
+
+def _balanced() -> Iterator[Case]:
+    yield Case("wgmma_128x128x128_cooperative_balanced_placed", odd_columns=True)
+    yield Case(
+        "wgmma_128x256x128_cooperative_cluster2x1_balanced", out="bfloat16", epilogue="linear"
+    )
+    yield Case(
+        "wgmma_128x208x128_cooperative_cluster1x2_balanced_swapped",
+        "bfloat16",
+        "bfloat16",
+        "bfloat16",
+    )
+    e4m3 = "float8_e4m3fn"
+    yield Case("wgmma_256x96x128_cooperative_cluster1x2_balanced", e4m3, e4m3, "float32")
+
+
+def _listed_tilings() -> Iterator[Case]:
+    """Every tile that the planner may pick, with clusters, types and epilogues taken in turn."""
+    variants = cycle(
+        (
+            ("int8", "int32", "plain", False),
+            ("bfloat16", "bfloat16", "plain", False),
+            ("int8", "bfloat16", "linear", False),
+            ("int8", "int32", "plain", True),
+            ("float16", "float32", "residual", False),
+        )
+    )
+    by_tile = groupby(TILINGS, lambda tiling: tiling.name.partition("_cluster")[0])
+    for turn, (_, group) in enumerate(by_tile):
+        tilings, (operands, out, epilogue, odd) = list(group), next(variants)
+        name = tilings[turn % len(tilings)].name
+        case = Case(name, operands, operands, out, epilogue=epilogue, odd_columns=odd)
+        # Integers have no widths between the multiples of 16.
+        yield (
+            replace(case, a="bfloat16", b="bfloat16", out="bfloat16") if tilings[0].n % 16 else case
+        )
+
+
+@cache
+def all_cases() -> tuple[Case, ...]:
+    """For every device; `Case.runs_on` says which of them one can do."""
+    groups = (
+        _types(),
+        _layouts(),
+        _epilogues(),
+        _splits_and_swaps(),
+        _narrow_last_pieces(),
+        _balanced(),
+        _listed_tilings(),
+    )
+    return tuple(dict.fromkeys(case for group in groups for case in group))
+
+
+def case_named(name: str) -> Case | None:
+    """Any kernel may take a listed case's place, so a name outlasts changes to the catalog."""
+    kernel = name.partition("-")[0]
+    try:
+        parse_choice(kernel)
+    except ArgumentValueError:
+        return None
+    renamed = (replace(case, kernel=kernel) for case in all_cases())
+    return next((case for case in renamed if case.name == name), None)

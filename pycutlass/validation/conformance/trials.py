@@ -1,0 +1,88 @@
+"""Runs conformance cases through `gemm`, with poisoned outputs and guard bands."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+
+from pycutlass.model.types import parse_type
+from pycutlass.ops.gemm import gemm, prepare
+from pycutlass.planning.steps import Program
+from pycutlass.runtime.arrays.device_array import Buffer
+from pycutlass.runtime.driver import Driver
+from pycutlass.runtime.executable import precompile
+from pycutlass.validation.conformance.cases import Case
+from pycutlass.validation.conformance.memory import GUARD_BYTES, Allocate, Guarded
+from pycutlass.validation.conformance.operands import Shape, epilogue_arguments, random_matrix
+from pycutlass.validation.reference.check import Verdict, check
+
+
+class Trial:
+    """One call: a case, a shape, and data. With `whole` data, float sums must be exact."""
+
+    def __init__(
+        self, case: Case, shape: Shape, whole: bool, seed: int = 0, guard_bytes: int = GUARD_BYTES
+    ) -> None:
+        self._shape, self._whole = shape, whole
+        random = np.random.default_rng([seed, crc32(repr((case, shape, whole)).encode())])
+        a = random_matrix((*shape.a_batch, shape.m, shape.k), case.a, random, whole)
+        b = random_matrix((*shape.b_batch, shape.k, shape.n), case.b, random, whole)
+        arguments = {"a": a, "b": b, "kernel": case.kernel, "activation": case.activation}
+        arguments |= epilogue_arguments(case.epilogue, a, b, shape, random)
+        arguments |= {case.option: True} if case.option else {}
+        layouts = {"a": case.a_layout, "b": case.b_layout}
+        self._arrays = {
+            name: Guarded(value, layouts.get(name, "skewed_rows"), guard_bytes)
+            for name, value in arguments.items()
+            if isinstance(value, np.ndarray)
+        }
+        like = np.zeros(shape.of_result, parse_type("out", case.out))
+        self._arrays["out"] = Guarded.poisoned(like, case.out_layout, guard_bytes)
+        self._arguments: dict[str, Any] = arguments
+
+    def program(self, nowhere: Buffer) -> Program:
+        arrays = {name: array.inside(nowhere) for name, array in self._arrays.items()}
+        return prepare(**self._arguments | arrays, device=nowhere.driver).program
+
+    def run(self, driver: Driver, allocate: Allocate = Buffer) -> Verdict:
+        arrays: dict[str, Any] = {
+            name: array.upload(driver, allocate) for name, array in self._arrays.items()
+        }
+        gemm(**self._arguments | arrays, device=driver)
+        stray_write = self._arrays["out"].download(arrays["out"])
+        on_host: dict[str, Any] = {name: array.values for name, array in self._arrays.items()}
+        verdict = check(on_host["out"], **self._arguments | on_host, exact_sums=self._whole)
+        if detail := verdict.detail or stray_write:
+            return replace(verdict, passed=False, detail=f"{self._shape}: {detail}")
+        return verdict
+
+
+def trials_of(case: Case, driver: Driver, seed: int = 0) -> Iterator[Trial]:
+    """Every shape with whole numbers, and for floats the deepest again with normal ones."""
+    shapes = case.shapes(driver.info)
+    yield from (Trial(case, shape, True, seed) for shape in shapes)
+    if "float" in case.a:
+        yield Trial(case, max(shapes, key=lambda shape: shape.k), False, seed)
+
+
+def precompile_trials(trials: Iterable[Trial], driver: Driver) -> None:
+    """Compile all of their kernels side by side."""
+    nowhere = Buffer(driver, 0)
+    precompile((trial.program(nowhere) for trial in trials), driver)
+
+
+def precompile_cases(cases: Iterable[Case], driver: Driver) -> None:
+    precompile_trials((trial for case in cases for trial in trials_of(case, driver)), driver)
+
+
+def run_case(case: Case, driver: Driver, seed: int = 0) -> Verdict:
+    """The verdict on its first wrong trial, or else on all of them."""
+    elements = 0
+    for trial in trials_of(case, driver, seed):
+        verdict = trial.run(driver)
+        if not verdict.passed:
+            return verdict
+        elements += verdict.elements_checked
+    return Verdict(True, "against NumPy, inside guard bands", elements)

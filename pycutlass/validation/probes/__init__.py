@@ -1,0 +1,1 @@
+"""Single instructions, against answers from the host."""

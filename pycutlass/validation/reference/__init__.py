@@ -1,0 +1,1 @@
+"""Right answers in plain NumPy. Nothing here imports what it judges."""
