@@ -1,8 +1,8 @@
 """Real cards' descriptions, for planning and compiling without them."""
 
-from pycutlass.model.arguments import Options
 from pycutlass.model.device import DeviceInfo
-from pycutlass.model.formulate import formulate
+from pycutlass.model.formulate.arguments import Options
+from pycutlass.model.formulate.gemm import formulate
 from pycutlass.model.types import parse_type
 from pycutlass.model.view import View
 from pycutlass.planning.choose import choose
@@ -14,14 +14,21 @@ CARDS = {
         DeviceInfo("cuda:0", "T4", 75, 40, 4 << 20, 64 << 10),
         DeviceInfo("cuda:0", "A100", 80, 108, 40 << 20, 163 << 10),
         DeviceInfo("cuda:0", "L4", 89, 58, 48 << 20, 99 << 10),
-        DeviceInfo("cuda:0", "H100", 90, 132, 50 << 20, 227 << 10),
+        DeviceInfo("cuda:0", "H100", 90, 132, 50 << 20, 227 << 10, clusters_of_four=30),
         DeviceInfo("cuda:0", "RTX 5090", 120, 170, 96 << 20, 99 << 10),
     )
 }
 
 
-def planned_for(arch, dtype, m=4096, n=4096, k=4096, order="TN", vectors=(), **options):
-    """The choice and the program. In `order`, as in BLAS, T is row-major and N column-major."""
+def planned_for(arch, *arguments, kernel=None, **options):
+    """The choice and the program."""
+    problem = problem_for(*arguments, **options)
+    choice = choose(problem, CARDS[arch], kernel)
+    return choice, build_program(problem, choice, CARDS[arch])
+
+
+def problem_for(dtype, m=4096, n=4096, k=4096, order="TN", vectors=(), **options):
+    """In `order`, as in BLAS, T is row-major and N column-major."""
 
     def matrix(name, rows, columns, letter):
         if letter == "T":
@@ -32,6 +39,4 @@ def planned_for(arch, dtype, m=4096, n=4096, k=4096, order="TN", vectors=(), **o
     for name in vectors:
         vector_type = parse_type(name, "int32" if "zero_point" in name else "float32")
         operands[name] = View.dense(name, vector_type, (m if name.endswith("_a") else n,))
-    problem = formulate(operands, Options(**options))[0].simplified()
-    choice = choose(problem, CARDS[arch], options.get("kernel"))
-    return choice, build_program(problem, choice, CARDS[arch])
+    return formulate(operands, Options(**options))[0].simplified()

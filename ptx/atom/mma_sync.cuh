@@ -84,7 +84,7 @@ class MmaAtom {
   using B = typename Config::B;
 
  public:
-  using Sum = SumOf<A>;
+  using Accumulator = AccumulatorOf<A>;
   using LayoutA = Swizzled<OperandTile<A, Config::tile_m, Config::tile_k, Config::a_k_major>>;
   using LayoutB = Swizzled<OperandTile<B, Config::tile_n, Config::tile_k, Config::b_k_major>>;
   using Rows = Spread<Config::warp_m, 8, 1>;
@@ -118,25 +118,25 @@ class MmaAtom {
       for (int row = 0; row < Config::warp_m / 16; ++row) {
         if constexpr (Config::promote) {
           // float8 sums keep few bits inside the tensor core, so each is added up outside it.
-          Sum product[4] = {};
+          Accumulator product[4] = {};
           isa::mma_sync<A, B>(product, fragments.a.at[row], b);
 #pragma unroll
-          for (int i = 0; i < 4; ++i) sums_[row][column][i] += product[i];
+          for (int i = 0; i < 4; ++i) accumulators_[row][column][i] += product[i];
         } else {
-          isa::mma_sync<A, B>(sums_[row][column], fragments.a.at[row], b);
+          isa::mma_sync<A, B>(accumulators_[row][column], fragments.a.at[row], b);
         }
       }
     }
   }
 
-  DEVICE Sum sum(int row_slot, int column_slot) const {
-    return sums_[row_slot / 2][column_slot / 2][row_slot % 2 * 2 + column_slot % 2];
+  DEVICE Accumulator accumulator(int row_slot, int column_slot) const {
+    return accumulators_[row_slot / 2][column_slot / 2][row_slot % 2 * 2 + column_slot % 2];
   }
 
   const int first_row, first_column, row_lane, column_lane;
 
  private:
-  Sum sums_[Config::warp_m / 16][Config::warp_n / 8][4] = {};
+  Accumulator accumulators_[Config::warp_m / 16][Config::warp_n / 8][4] = {};
 };
 
 }  // namespace pycutlass

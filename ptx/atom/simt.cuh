@@ -12,7 +12,7 @@ namespace pycutlass {
 template <class Layout, class Side, int depth>
 struct SimtFragment {
   using T = typename Layout::Element;
-  using Unit = Choose<is_integer<T>, uint32, SumOf<T>>;
+  using Unit = Choose<is_integer<T>, uint32, AccumulatorOf<T>>;
   static constexpr int unit_k = is_integer<T> ? 4 : 1;
 
   Unit at[Side::slots][depth];
@@ -70,7 +70,7 @@ class SimtAtom {
   static constexpr int load_run = sizeof(A) == 8 ? 2 : 4;
 
  public:
-  using Sum = SumOf<A>;
+  using Accumulator = AccumulatorOf<A>;
   using LayoutA = Padded<OperandTile<A, Config::tile_m, Config::tile_k, Config::a_k_major>>;
   using LayoutB = Padded<OperandTile<B, Config::tile_n, Config::tile_k, Config::b_k_major>>;
   using Rows = Spread<Config::warp_m, 8, Config::a_k_major ? 1 : load_run>;
@@ -106,21 +106,23 @@ class SimtAtom {
           const int column = row % 2 ? Columns::slots - 1 - i : i;
           const auto a = fragments.a.at[row][unit], b = fragments.b.at[column][unit];
           if constexpr (is_integer<A>) {
-            sums_[row][column] = isa::dp4a<A, B>(a, b, sums_[row][column]);
+            accumulators_[row][column] = isa::dp4a<A, B>(a, b, accumulators_[row][column]);
           } else {
-            sums_[row][column] = multiply_add(a, b, sums_[row][column]);
+            accumulators_[row][column] = multiply_add(a, b, accumulators_[row][column]);
           }
         }
       }
     }
   }
 
-  DEVICE Sum sum(int row_slot, int column_slot) const { return sums_[row_slot][column_slot]; }
+  DEVICE Accumulator accumulator(int row_slot, int column_slot) const {
+    return accumulators_[row_slot][column_slot];
+  }
 
   const int first_row, first_column, row_lane, column_lane;
 
  private:
-  Sum sums_[Rows::slots][Columns::slots] = {};
+  Accumulator accumulators_[Rows::slots][Columns::slots] = {};
 };
 
 }  // namespace pycutlass

@@ -19,7 +19,7 @@ class WgmmaAtom {
   // A lone warpgroup has no other to use the tensor cores while it adds up float8 products.
   static constexpr bool alternates =
       Config::promote && Config::warpgroups == 1 && Config::tile_k > 128 && n <= 128;
-  using Sum = SumOf<A>;
+  using Accumulator = AccumulatorOf<A>;
   using Rows = Spread<16 * slabs, 8, 1>;
   using Columns = Spread<n, 4, 2>;
   static constexpr int band_rows = 16, band_pitch = 64;
@@ -48,15 +48,16 @@ class WgmmaAtom {
       // Issuing blocks while the tensor cores' queue is full. So the wait comes after just enough
       // to keep them busy: after all of it, most of a stage of the ring would lie idle.
       isa::wgmma_fence();
-      multiply<0, steps / 2>(sums_[0], stage, stage + a_bytes, 0, first);
+      multiply<0, steps / 2>(accumulators_[0], stage, stage + a_bytes, 0, first);
       isa::wgmma_commit();
       isa::wgmma_wait<1>();
       on_busy();
-      multiply<steps / 2, steps>(sums_[0], stage, stage + a_bytes, 0, false);
+      multiply<steps / 2, steps>(accumulators_[0], stage, stage + a_bytes, 0, false);
 #pragma unroll
       for (int i = 1; i < depth * slabs; ++i) {
         const uint32 block = stage + i / slabs * block_bytes;
-        multiply<0, steps>(sums_[i % slabs], block, block + a_bytes, i % slabs, first && i < slabs);
+        multiply<0, steps>(accumulators_[i % slabs], block, block + a_bytes, i % slabs,
+                           first && i < slabs);
       }
       isa::wgmma_commit();
     }
@@ -66,18 +67,18 @@ class WgmmaAtom {
   static constexpr bool runs_behind = !Config::promote;
 
   DEVICE void finish() {
-    if constexpr (alternates) add(sums_[0], products_[1]);
+    if constexpr (alternates) add(accumulators_[0], products_[1]);
     if constexpr (runs_behind) {
       isa::wgmma_wait<0>();
 #pragma unroll
-      for (int slab = 0; slab < slabs; ++slab) isa::pin_registers(sums_[slab]);
+      for (int slab = 0; slab < slabs; ++slab) isa::pin_registers(accumulators_[slab]);
     }
   }
 
   DEVICE void clear() {
     if constexpr (Config::promote) {
 #pragma unroll
-      for (int i = 0; i < slabs * n / 2; ++i) sums_[i % slabs][i / slabs] = 0;
+      for (int i = 0; i < slabs * n / 2; ++i) accumulators_[i % slabs][i / slabs] = 0;
     }
     if constexpr (alternates) {
 #pragma unroll
@@ -85,12 +86,12 @@ class WgmmaAtom {
     }
   }
 
-  DEVICE Sum sum(int row_slot, int column_slot) const {
-    return isa::bit_cast<Sum>(
-        sums_[row_slot / 2][column_slot / 2 * 4 + row_slot % 2 * 2 + column_slot % 2]);
+  DEVICE Accumulator accumulator(int row_slot, int column_slot) const {
+    return isa::bit_cast<Accumulator>(
+        accumulators_[row_slot / 2][column_slot / 2 * 4 + row_slot % 2 * 2 + column_slot % 2]);
   }
 
-  DEVICE uint32& word(int index) { return sums_[index / (n / 2)][index % (n / 2)]; }
+  DEVICE uint32& word(int index) { return accumulators_[index / (n / 2)][index % (n / 2)]; }
 
   static constexpr int first_column = 0;
   const int first_row, row_lane, column_lane;
@@ -110,12 +111,13 @@ class WgmmaAtom {
   }
 
   template <int begin, int end>
-  DEVICE void multiply(uint32 (&sums)[n / 2], uint32 a, uint32 b, int slab, bool first) const {
+  DEVICE void multiply(uint32 (&accumulators)[n / 2], uint32 a, uint32 b, int slab,
+                       bool first) const {
     a += (first_slab_ + slab) * 64 * Config::a_line_bytes;
 #pragma unroll
     for (int step = begin; step < end; ++step) {
       isa::wgmma<A, B, n, !Config::a_k_major, !Config::b_k_major>(
-          sums, descriptor<Config::a_k_major, Config::a_line_bytes>(a, step),
+          accumulators, descriptor<Config::a_k_major, Config::a_line_bytes>(a, step),
           descriptor<Config::b_k_major>(b, step), !first || step > 0);
     }
   }
@@ -136,7 +138,7 @@ class WgmmaAtom {
     for (int i = 0; i < slabs_at_once; ++i) {
       i + 1 < slabs_at_once ? isa::wgmma_wait<1>() : isa::wgmma_wait<0>();
       isa::pin_registers(products[i]);
-      add(sums_[slab + i], products[i]);
+      add(accumulators_[slab + i], products[i]);
     }
   }
 
@@ -153,24 +155,24 @@ class WgmmaAtom {
       isa::wgmma_commit();
       if (i > 0) isa::wgmma_wait<1>();
       isa::pin_registers(products_[1 - i % 2]);
-      add(sums_[0], products_[1 - i % 2]);
-      isa::pin_registers(sums_[0]);
+      add(accumulators_[0], products_[1 - i % 2]);
+      isa::pin_registers(accumulators_[0]);
     }
     on_busy();
     isa::wgmma_wait<0>();
     isa::pin_registers(products_[1]);
   }
 
-  static DEVICE void add(uint32 (&sums)[n / 2], const uint32 (&product)[n / 2]) {
+  static DEVICE void add(uint32 (&accumulators)[n / 2], const uint32 (&product)[n / 2]) {
 #pragma unroll
     for (int i = 0; i < n / 2; ++i) {
-      sums[i] =
-          isa::bit_cast<uint32>(isa::bit_cast<float>(sums[i]) + isa::bit_cast<float>(product[i]));
+      accumulators[i] = isa::bit_cast<uint32>(isa::bit_cast<float>(accumulators[i]) +
+                                              isa::bit_cast<float>(product[i]));
     }
   }
 
   int first_slab_;
-  uint32 sums_[slabs][n / 2];
+  uint32 accumulators_[slabs][n / 2];
   uint32 products_[2][n / 2];  // if it alternates
 };
 

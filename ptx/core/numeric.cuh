@@ -30,9 +30,8 @@ DEVICE int32 multiply_add(int32 a, int32 b, int32 c) { return uint32(a) * b + c;
 template <class T>
 inline constexpr bool is_narrow_float = is_float8<T> || is_one_of<T, float16, bfloat16>;
 
-// What sums of products of T are kept in.
 template <class T>
-using SumOf = Choose<is_integer<T>, int32, Choose<is_same<T, double>, double, float>>;
+using AccumulatorOf = Choose<is_integer<T>, int32, Choose<is_same<T, double>, double, float>>;
 
 template <class Wide, class T>
 DEVICE Wide widen_to(T value) {

@@ -1,4 +1,5 @@
-// The parts of a kernel's parameter block. pycutlass/runtime/parameters.py mirrors them.
+// The parts of a kernel's parameter block. pycutlass/codegen/parameters.py reads these structs to
+// lay them out for the host, so each line of fields is plain: one type, then names.
 #pragma once
 #include "core/window.cuh"
 #include "isa/memory.cuh"
@@ -62,18 +63,10 @@ struct Raster {
   int32 slice_k, k;
 };
 
-// How the last wave is shared out. See schedule/persistent.cuh and epilogue/handover.cuh.
-struct Tails {
-  char* sums;
-  uint64* flags;
-  int32 count, helpers, first_item;
-  Divisor tiles;
-  int32 k_begin, k_length;
-};
-
-// Whose work each cluster of a placed kernel does. See pycutlass/planning/placement.py.
+// Whose work each cluster does, and how many come first and do none. See
+// pycutlass/planning/placement.py.
 struct Placement {
-  int32 is_used;
+  int32 idle_clusters, is_used;
   uint8 places[144];
 };
 
@@ -84,18 +77,11 @@ struct Groups {
   int32 end_bytes, count, rows, k, tiles_across;
 };
 
-// What a gated product, a grouped one or a convolution needs besides.
-template <class Operand>
-union Form {
-  Operand up;
-  Groups groups;
-  Window window;
-};
-
+// An epilogue's inputs are numbered by its expression: see pycutlass/model/epilogue.py.
 struct EpilogueParameters {
-  Matrix out, c;
-  Vector factors[8], offsets[4];  // see epilogue/tile_vectors.cuh
-  Scalar beta;
+  Matrix out, tiles[1];
+  Vector vectors[9];
+  Scalar scalars[1];
   int32 m, n, k;
   int32 out_overflows_l2;
 };
@@ -109,12 +95,14 @@ struct SmRecord {
   }
 };
 
+// A gated product has a second weight, a grouped one `groups` and a convolution `window`.
 struct MultistageParameters {
-  Matrix a, b;
+  Matrix a, weights[2];
   Raster raster;
   EpilogueParameters epilogue;
   SmRecord record;
-  Form<Matrix> form;
+  Groups groups;
+  Window window;
 };
 
 // `edge` has a shorter box, for the last rows. See load/tma_stream.cuh.
@@ -123,16 +111,16 @@ struct OperandMaps {
 };
 
 struct WarpSpecializedParameters {
-  OperandMaps a_maps, b_maps;
+  OperandMaps a_maps, weight_maps[2];
   TensorMap out_map;
-  Form<OperandMaps> form;
-  Matrix a, b;
+  Matrix a, weights[2];
   Raster raster;
   int32 prefetch_k, b_is_read_once;
   Placement placement;
   EpilogueParameters epilogue;
-  Tails tails;
   SmRecord record;
+  Groups groups;
+  Window window;
 };
 
 struct FinishParameters {

@@ -1,4 +1,4 @@
-// A piece of work, and how a warp's share of it is spread over the lanes.
+// A block's unit of work, and how a warp's share of it is spread over the lanes.
 #pragma once
 #include "core/parameters.cuh"
 
@@ -14,7 +14,7 @@ struct Tile {
 
 // A gated tile multiplies by as many columns of each of its two weights.
 template <class Config>
-inline constexpr int result_columns = Config::tile_n / (Config::gated ? 2 : 1);
+inline constexpr int result_columns = Config::tile_n / Config::weights;
 
 // Along one side of a warp's tile, `lanes_` lanes take `run_` neighbours each, turn by turn.
 // A thread numbers its own rows, or columns, as slots.

@@ -8,10 +8,11 @@ namespace pycutlass {
 template <class Config>
 DEVICE void clear_tile(const EpilogueParameters& epilogue, const Tile& tile, int thread,
                        int threads) {
-  const int count = least(+Config::tile_m, tile.row_end - tile.row) * Config::tile_n;
+  constexpr int columns = result_columns<Config>;
+  const int count = least(+Config::tile_m, tile.row_end - tile.row) * columns;
 #pragma unroll 1
   for (uint32 i = thread; i < uint32(count); i += threads) {
-    const int row = tile.row + i / Config::tile_n, column = tile.column + i % Config::tile_n;
+    const int row = tile.row + i / columns, column = tile.column + i % columns;
     if (column < epilogue.n)
       isa::store_global(epilogue.out.at({}, row, column), typename Config::Out{});
   }

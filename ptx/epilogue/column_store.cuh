@@ -1,7 +1,7 @@
 // The way out for a column-major result, which is stored by TMA.
 //
 // TMA takes as long over a short line as over a whole one, and a warp has only 16 results of each
-// column. So warps whose rows are neighbours pool their staging, and fill each piece together.
+// column. So warps whose rows are neighbours pool their staging, and fill each subtile together.
 #pragma once
 #include "core/numeric.cuh"
 #include "core/shared_tile.cuh"
@@ -11,7 +11,7 @@
 
 namespace pycutlass {
 
-// It is used as PieceStore is. A line of a piece is a column, of up to 128 bytes.
+// It is used as SubtileStore is. A line of a subtile is a column, of up to 128 bytes.
 template <class Out, int tile_rows, int warp_columns, int staging_bytes>
 class ColumnStore {
   static constexpr int band_rows = 16, buffers = 2, box_columns = 8;
@@ -20,7 +20,7 @@ class ColumnStore {
   static constexpr int rows = least<int>(least(tile_rows, 64), 128 / sizeof(Out));
   static constexpr int columns = power_of_two_within(
       least<int>(least(warp_columns, 64), staging_bytes / buffers / band_rows / sizeof(Out)));
-  static constexpr int pieces_across = ceil_div(warp_columns, columns);
+  static constexpr int subtiles_across = ceil_div(warp_columns, columns);
   static constexpr bool takes_squares = sizeof(Out) == 2;
   static_assert(warp_columns % box_columns == 0 && columns % box_columns == 0);
 
@@ -46,8 +46,8 @@ class ColumnStore {
     isa::stmatrix<true>(address(lane & 8, column + lane / 16 * 8 + lane % 8), quarters);
   }
 
-  // Each warp sends some of the piece's boxes. `row` is this warp's first.
-  DEVICE void close(Batch batch, int row, int column, int piece, int) const {
+  // Each warp sends some of the subtile's boxes. `row` is this warp's first.
+  DEVICE void close(Batch batch, int row, int column, int subtile, int) const {
     isa::fence_async_proxy();
     drain();
     isa::sync_warps<warps>(warp_ / warps);
@@ -55,7 +55,7 @@ class ColumnStore {
 #pragma unroll
     for (int turn = 0; turn < ceil_div(columns, warps * box_columns); ++turn) {
       const int left = (turn * warps + band()) * box_columns;
-      if (left >= least(+columns, warp_columns - piece * columns)) break;
+      if (left >= least(+columns, warp_columns - subtile * columns)) break;
       isa::tma_store(*map_, {row - band() * band_rows, column + left, batch.inner, batch.outer},
                      line(left), parameters_.out_overflows_l2 ? Eviction::first : Eviction::normal);
     }

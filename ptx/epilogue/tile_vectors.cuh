@@ -5,29 +5,34 @@
 
 namespace pycutlass {
 
-// The order of EpilogueParameters::factors, and of its offsets. Even ones run along rows and odd
-// ones along columns, but a gated product's `up_` pair both run along columns.
-enum Factor {
-  row_scale,
-  column_scale,
-  row_bias,
-  column_bias,
-  out_scale,
-  out_zero_point,
-  up_scale,
-  up_bias
-};
-enum Offset { row_zero_point, column_zero_point, row_sum, column_sum };
+enum class Axis { row, column, neither };
 
-// Several vectors' slices, end to end. An absent one has length 0.
-template <class Value, int... lengths>
-struct VectorSlices {
-  static constexpr int total = (lengths + ...);
+// Values are loaded four at a time.
+CONSTEXPR int slice_length(Axis axis, int rows, int columns) {
+  return axis == Axis::row ? rows : axis == Axis::column ? columns : 4;
+}
 
+// An epilogue's vectors of one type, each given by the axis that it runs along.
+template <class Value, Axis... axes>
+struct VectorList {};
+
+// A tile's slices of those vectors, end to end.
+template <class List, int rows, int columns>
+struct VectorSlices;
+
+template <class Value, Axis... axes, int rows, int columns>
+struct VectorSlices<VectorList<Value, axes...>, rows, columns> {
+  static constexpr int count = sizeof...(axes);
+  static constexpr int total = (0 + ... + slice_length(axes, rows, columns));
+
+  static CONSTEXPR bool runs_along(Axis axis, int vector) {
+    int i = 0;
+    return ((i++ == vector && axes == axis) || ...);
+  }
   static CONSTEXPR int start(int vector) {
-    int i = 0, sum = 0;
-    ((sum += i++ < vector ? lengths : 0), ...);
-    return sum;
+    int i = 0, position = 0;
+    ((position += i++ < vector ? slice_length(axes, rows, columns) : 0), ...);
+    return position;
   }
 
   // All the slices are one list of work, so that their loads are in flight together.
@@ -37,43 +42,47 @@ struct VectorSlices {
     for (int position = 4 * thread; position < total; position += 4 * threads) {
       int vector = 0, offset = position;
 #pragma unroll
-      for (int i = 1; i < int(sizeof...(lengths)); ++i) {
+      for (int i = 1; i < count; ++i) {
         if (position >= start(i)) vector = i, offset = position - start(i);
       }
-      const bool columns = vector % 2 || vector == up_scale;
+      const bool by_column = runs_along(Axis::column, vector);
       const VectorIterator<Value> iterator(vectors[vector], tile.batch,
-                                           columns ? epilogue.n : epilogue.m);
-      groups[position / 4] = iterator.load((columns ? tile.column : tile.row) + offset);
+                                           by_column ? epilogue.n : epilogue.m);
+      groups[position / 4] = iterator.load((by_column ? tile.column : tile.row) + offset);
     }
   }
 
-  template <int vector, int count = 1>
-  DEVICE Packed<Value, count> read(int channel) const {
-    return isa::load_shared<Packed<Value, count>>(reinterpret_cast<const Value*>(groups) +
-                                                  start(vector) + channel);
+  // Two neighbouring columns' values come in one load.
+  template <int vector>
+  DEVICE Value read(int row, int even_column, int odd) const {
+    constexpr int first = start(vector);
+    const Value* slice = reinterpret_cast<const Value*>(groups) + first;
+    if constexpr (runs_along(Axis::column, vector)) {
+      return isa::load_shared<Packed<Value, 2>>(slice + even_column).at[odd];
+    } else {
+      return isa::load_shared<Value>(slice + (runs_along(Axis::row, vector) ? row : 0));
+    }
   }
 
-  Packed<Value, 4> groups[total ? total / 4 : 1];
+  Packed<Value, 4> groups[count ? total / 4 : 1];
 };
 
 template <class Config>
 struct TileVectors {
-  static constexpr int m = Config::tile_m, n = result_columns<Config>;
-  static constexpr int zero_points = Config::zero_points;
+  template <class List>
+  using Slices = VectorSlices<List, Config::tile_m, result_columns<Config>>;
+  using Factors = Slices<typename Config::Epilogue::Factors>;
+  using Offsets = Slices<typename Config::Epilogue::Offsets>;
+  static constexpr bool needed = Factors::count + Offsets::count > 0;
 
-  VectorSlices<typename Config::Math, Config::scaled * m, Config::scaled * n, Config::row_bias * m,
-               Config::column_bias * n, Config::out_scale * 4, Config::out_zero_point * 4,
-               Config::gated * Config::scaled * n, Config::up_bias * n>
-      factors;
-  VectorSlices<int32, zero_points * m, zero_points * n, zero_points * m, zero_points * n> offsets;
-
-  static constexpr bool needed = decltype(factors)::total || zero_points;
+  Factors factors;
+  Offsets offsets;
 
   DEVICE void load(const EpilogueParameters& epilogue, const Tile& tile, int thread, int threads) {
-    if constexpr (decltype(factors)::total > 0) {
-      factors.load(epilogue.factors, epilogue, tile, thread, threads);
-    }
-    if constexpr (zero_points) offsets.load(epilogue.offsets, epilogue, tile, thread, threads);
+    if constexpr (Factors::count > 0)
+      factors.load(epilogue.vectors, epilogue, tile, thread, threads);
+    if constexpr (Offsets::count > 0)
+      offsets.load(epilogue.vectors + Factors::count, epilogue, tile, thread, threads);
   }
 };
 

@@ -9,7 +9,7 @@ namespace pycutlass {
 template <class Config>
 struct Finish {
   using Parameters = FinishParameters;
-  using Sum = typename Config::Sum;
+  using Accumulator = typename Config::Accumulator;
   static constexpr int threads = Config::tile_m * Config::tile_n / 2, blocks_per_sm = 1;
   static_assert(sizeof(TileVectors<Config>) <= Config::shared_bytes);
 
@@ -31,8 +31,9 @@ struct Finish {
     if (columns_left <= 0) return;
 
     const auto sums = add_slices(parameters, tile.batch, tile.row + row, tile.column + column);
+    const Packed<Accumulator, 1> first{sums.at[0]}, second{sums.at[1]};
     const auto pair =
-        Arithmetic<Config>(epilogue, vectors, tile).finish(sums.at[0], sums.at[1], row, column);
+        Arithmetic<Config>(epilogue, vectors, tile).finish(first, second, row, column);
     char* target = epilogue.out.at(tile.batch, tile.row + row, tile.column + column);
     isa::store_global(target, pair.at[0]);
     if (columns_left > 1) isa::store_global(target + epilogue.out.column_stride, pair.at[1]);
@@ -42,23 +43,25 @@ struct Finish {
   static constexpr int slices_at_once = Config::slices_at_once;
 
   // The rows of partial sums are padded, so a pair can always be read.
-  static DEVICE Packed<Sum, 2> add_slices(const Parameters& parameters, Batch batch, int row,
-                                          int column) {
+  static DEVICE Packed<Accumulator, 2> add_slices(const Parameters& parameters, Batch batch,
+                                                  int row, int column) {
     const Matrix& partial = parameters.partial_sums;
     const char* source = partial.at({batch.inner, batch.outer * parameters.slices}, row, column);
-    Packed<Sum, 2> sums{};
+    Packed<Accumulator, 2> sums{};
     // Unrolling alone would fetch the last few slices one by one, each a trip to L2.
 #pragma unroll 1
     for (int first = 0; first < parameters.slices; first += slices_at_once) {
-      Packed<Sum, 2> pairs[slices_at_once]{};
+      Packed<Accumulator, 2> pairs[slices_at_once]{};
 #pragma unroll
       for (int i = 0; i < slices_at_once; ++i) {
         if (first + i < parameters.slices)
-          pairs[i] = isa::load_global<Packed<Sum, 2>>(source + (first + i) * partial.outer_stride);
+          pairs[i] =
+              isa::load_global<Packed<Accumulator, 2>>(source + (first + i) * partial.outer_stride);
       }
 #pragma unroll
       for (const auto& pair : pairs) {
-        for (int i = 0; i < 2; ++i) sums.at[i] = multiply_add(pair.at[i], Sum(1), sums.at[i]);
+        for (int i = 0; i < 2; ++i)
+          sums.at[i] = multiply_add(pair.at[i], Accumulator(1), sums.at[i]);
       }
     }
     return sums;

@@ -22,9 +22,9 @@ struct MultistageGemm {
   using LayoutB = typename Atom::LayoutB;
   using StreamA = Choose<Config::windowed, WindowStream<LayoutA, threads, Config::a_copy_bytes>,
                          StridedStream<LayoutA, threads, Config::a_copy_bytes>>;
-  using StreamB = StridedStream<LayoutB, threads, Config::b_copy_bytes, Config::gated ? 2 : 1>;
+  using StreamB = StridedStream<LayoutB, threads, Config::b_copy_bytes, Config::weights>;
   using Streams = StreamPair<LayoutA, LayoutB, StreamA, StreamB>;
-  static constexpr int stages = least(Config::shared_bytes / Streams::stage_bytes, 6);
+  static_assert(Config::stages * Streams::stage_bytes <= Config::shared_bytes);
 
   // The epilogue takes over the ring's memory.
   struct EpilogueMemory {
@@ -37,7 +37,7 @@ struct MultistageGemm {
     if constexpr (Config::grouped) {
       // The grid has a block for as many tiles as any groups could make.
       isa::wait_for_previous_kernel();
-      const GroupedSchedule<Config::tile_m, Config::tile_n> at(parameters.form.groups);
+      const GroupedSchedule<Config::tile_m, result_columns<Config>> at(parameters.groups);
       if (at.has_work()) run_tile(parameters, at.tile(0));
       if (at.has_unused_tile())
         clear_tile<Config>(parameters.epilogue, at.tile(0), isa::thread_index(), threads);
@@ -51,14 +51,14 @@ struct MultistageGemm {
   static DEVICE StreamA stream_a(const Parameters& parameters, const Tile& tile) {
     const int rows = Config::grouped ? tile.row_end : parameters.epilogue.m;
     if constexpr (Config::windowed) {
-      return {parameters.a, parameters.form.window, tile, rows};
+      return {parameters.a, parameters.window, tile, rows};
     } else {
       return {parameters.a, tile.batch, tile.row, rows, tile.k_begin};
     }
   }
 
   static DEVICE StreamB stream_b(const Parameters& parameters, const Tile& tile) {
-    const Matrix& b = Config::gated && StreamB::own_matrix() ? parameters.form.up : parameters.b;
+    const Matrix& b = StreamB::own_matrix() ? parameters.weights[1] : parameters.weights[0];
     return {b, tile.batch, tile.column, parameters.epilogue.n, tile.k_begin};
   }
 
@@ -68,7 +68,7 @@ struct MultistageGemm {
     Atom atom(warp / warps_across * Config::warp_m, warp % warps_across * Config::warp_n);
     Streams streams{stream_a(parameters, tile), stream_b(parameters, tile)};
     isa::wait_for_previous_kernel();
-    run_multistage<stages>(atom, streams, isa::shared_memory(), tile.k_length);
+    run_multistage<Config::stages>(atom, streams, isa::shared_memory(), tile.k_length);
     isa::let_next_kernel_start();
     if (isa::thread_index() == 0) parameters.record.write();
 

@@ -1,13 +1,12 @@
 // The wgmma family: persistent blocks whose warps each keep to one job.
 //
-// The first one or two warps feed the ring, and the rest of their warpgroup stages each tile's
-// scales and biases. The other warpgroups multiply and store. They work as one team on every tile
-// (cooperative), or as two teams that take tiles in turn, one storing while the other multiplies
-// (ping-pong).
+// The first one or two warps are producers, which fill the ring, and the rest of their warpgroup
+// stages each tile's scales and biases. The other warpgroups multiply and store. They are one
+// consumer that works on every tile (cooperative), or two that take tiles in turn, one storing
+// while the other multiplies (ping-pong).
 #pragma once
 #include "atom/wgmma.cuh"
 #include "epilogue/clear.cuh"
-#include "epilogue/handover.cuh"
 #include "epilogue/warp_epilogue.cuh"
 #include "mainloop/warp_specialized.cuh"
 #include "schedule/grouped.cuh"
@@ -18,46 +17,46 @@ namespace pycutlass {
 template <class Config>
 struct WgmmaGemm {
   using Parameters = WarpSpecializedParameters;
-  static constexpr int teams = Config::teams, team_warps = 4 * Config::warpgroups / teams;
+  static constexpr int consumers = Config::consumers,
+                       consumer_warps = 4 * Config::warpgroups / consumers;
   static constexpr int threads = 128 * (1 + Config::warpgroups);
   static constexpr int blocks_per_sm = Config::blocks_per_sm;
   static constexpr int cluster_blocks = Config::cluster_m * Config::cluster_n;
-  static constexpr int feeders = Config::feeders, vector_threads = 128 - 32 * feeders;
+  static constexpr int producers = Config::producers, vector_threads = 128 - 32 * producers;
   static constexpr int loading_registers = Config::warpgroups == 2 ? 40 : 32;
   static constexpr int multiplying_registers = Config::warpgroups == 2 ? 232 : 160;
 
   // A tile of fewer than 64 rows still multiplies 64. The extra ones read on into the ring and
   // are thrown away, which costs less than loading them.
-  static constexpr int slabs = ceil_div(Config::tile_m, 16 * team_warps);
+  static constexpr int slabs = ceil_div(Config::tile_m, 16 * consumer_warps);
   using Atom = WgmmaAtom<Config, slabs>;
   using Schedule =
-      Choose<Config::grouped, GroupedSchedule<Config::tile_m, Config::tile_n, Config::cluster_n>,
+      Choose<Config::grouped,
+             GroupedSchedule<Config::tile_m, result_columns<Config>, Config::cluster_n>,
              PersistentSchedule<Config>>;
   using Stage = StageShape<Config>;
   using Vectors = TileVectors<Config>;
-  using TailSums = Handover<Atom, 32 * team_warps, Stage::bytes>;
 
-  struct Team {
+  struct Consumer {
     Vectors vectors;
     uint64 vectors_full, vectors_empty, turn;
   };
-  static constexpr int storing_warps = teams * least(+team_warps, Config::tile_m / 16);
-  static constexpr int fixed_bytes = storing_warps * Config::staging_bytes + teams * sizeof(Team);
-  static constexpr int stages = (Config::shared_bytes - fixed_bytes) / (Stage::bytes + 16);
+  static constexpr int storing_warps = consumers * least(+consumer_warps, Config::tile_m / 16);
+  static constexpr int stages = Config::stages;
   using Ring = TmaRing<Config, stages>;
 
   struct Memory {
     char ring[stages * Stage::bytes];
     char staging[storing_warps][Config::staging_bytes];
-    Team team[teams];
+    Consumer consumer[consumers];
     RingBarriers<stages> barriers;
   };
-  static_assert(!Config::balanced || (teams == 1 && feeders == 1));
   static_assert((!Config::grouped || Config::cluster_m == 1) &&
                 (!Config::windowed || Config::cluster_n == 1));
   static_assert(sizeof(Memory) <= Config::shared_bytes);
   static_assert(Config::tile_m >= 64 ||
-                (teams == 1 && Stage::block_bytes + fixed_bytes >= 64 * 128));
+                (consumers == 1 &&
+                 Stage::block_bytes + sizeof(Memory) - sizeof(Memory::ring) >= 64 * 128));
 
   static DEVICE void run(const Parameters& parameters) {
     Memory& memory = *reinterpret_cast<Memory*>(isa::kept_shared_memory());
@@ -72,9 +71,10 @@ struct WgmmaGemm {
     if (warp < 4) {
       if constexpr (Config::warpgroups > 1) isa::shrink_registers<loading_registers>();
       if (warp == 0) {
-        if (isa::elect_one()) feed_ring<feeders == 1 ? Feed::both : Feed::b>(parameters, memory);
-      } else if (warp < feeders) {
-        if (isa::elect_one()) feed_ring<Feed::a>(parameters, memory);
+        if (isa::elect_one())
+          produce<producers == 1 ? Operands::both : Operands::b>(parameters, memory);
+      } else if (warp < producers) {
+        if (isa::elect_one()) produce<Operands::a>(parameters, memory);
       } else {
         if constexpr (Vectors::needed) stage_vectors(parameters, memory);
         if constexpr (Config::grouped) clear_unused_rows(parameters);
@@ -87,33 +87,30 @@ struct WgmmaGemm {
 
  private:
   static DEVICE int rank() { return cluster_blocks > 1 ? isa::cluster_rank() : 0; }
-  static DEVICE int vector_thread() { return isa::thread_index() - 32 * feeders; }
+  static DEVICE int vector_thread() { return isa::thread_index() - 32 * producers; }
 
   static DEVICE Schedule first_item(const Parameters& parameters) {
     if constexpr (Config::grouped) {
-      return Schedule(parameters.form.groups);
+      return Schedule(parameters.groups);
     } else {
-      return Schedule(parameters.raster, parameters.tails, parameters.placement);
+      return Schedule(parameters.raster, parameters.placement);
     }
   }
 
-  // Calls `visit(schedule, team, parity)` for this block's work; `parity` counts that team's tiles.
+  // Calls `visit(schedule, consumer, parity)` for this block's work; `parity` counts that
+  // consumer's tiles.
   template <class Visit>
   static DEVICE void for_each_item(const Parameters& parameters, Visit visit) {
     uint32 count = 0;
 #pragma unroll 1
     for (Schedule at = first_item(parameters); at.has_work(); at.advance(), ++count) {
-      visit(at, count % teams, count / teams % 2);
+      visit(at, count % consumers, count / consumers % 2);
     }
-  }
-
-  static DEVICE TailSums sums_of(const Parameters& parameters, int tail) {
-    return {parameters.tails, tail * cluster_blocks + rank()};
   }
 
   static DEVICE typename Stage::StreamA stream_a(const Parameters& parameters, const Tile& tile) {
     if constexpr (Config::windowed) {
-      return {parameters.a_maps.whole, parameters.form.window, tile, parameters.epilogue.m,
+      return {parameters.a_maps.whole, parameters.window, tile, parameters.epilogue.m,
               parameters.raster.k};
     } else {
       // A group may end anywhere, so no edge map fits it, and its last tile reads on.
@@ -126,13 +123,19 @@ struct WgmmaGemm {
     // Beside a taller A, early eviction costs more than the room that it leaves is worth.
     const auto eviction =
         Config::tile_m <= 32 && parameters.b_is_read_once ? Eviction::first : Eviction::normal;
-    const auto weight = [&](const OperandMaps& maps) -> typename Stage::WeightStream {
-      return {maps, parameters.b, tile.batch, tile.column, parameters.epilogue.n, rank(), eviction};
+    const auto weight = [&](int index) -> typename Stage::WeightStream {
+      return {parameters.weight_maps[index],
+              parameters.weights[index],
+              tile.batch,
+              tile.column,
+              parameters.epilogue.n,
+              rank(),
+              eviction};
     };
-    if constexpr (Config::gated) {
-      return {weight(parameters.b_maps), weight(parameters.form.up)};
+    if constexpr (Config::weights == 2) {
+      return {weight(0), weight(1)};
     } else {
-      return weight(parameters.b_maps);
+      return weight(0);
     }
   }
 
@@ -140,7 +143,7 @@ struct WgmmaGemm {
   // is safe even if that kernel writes them. An A of few rows is left out: it is soon in L2.
   static DEVICE void prefetch(const Parameters& parameters) {
     // The kernel before may still be writing the groups' ends.
-    if constexpr (Config::grouped) return isa::tma_prefetch_map(parameters.b_maps.whole);
+    if constexpr (Config::grouped) return isa::tma_prefetch_map(parameters.weight_maps[0].whole);
     const Schedule first = first_item(parameters);
     if (!first.has_work()) return;
     const Tile tile = first.tile(rank());
@@ -157,27 +160,24 @@ struct WgmmaGemm {
   }
 
   static DEVICE void init_barriers(Memory& memory) {
-    memory.barriers.init(feeders, team_warps * cluster_blocks);
+    memory.barriers.init(producers, consumer_warps * cluster_blocks);
 #pragma unroll
-    for (Team& team : memory.team) {
-      isa::mbarrier_init(&team.vectors_full, vector_threads);
-      isa::mbarrier_init(&team.vectors_empty, 32 * team_warps);
-      isa::mbarrier_init(&team.turn, team_warps);
+    for (Consumer& consumer : memory.consumer) {
+      isa::mbarrier_init(&consumer.vectors_full, vector_threads);
+      isa::mbarrier_init(&consumer.vectors_empty, 32 * consumer_warps);
+      isa::mbarrier_init(&consumer.turn, consumer_warps);
     }
     isa::mbarrier_fence_init();
   }
 
-  template <Feed feed>
-  static DEVICE void feed_ring(const Parameters& parameters, Memory& memory) {
+  template <Operands operands>
+  static DEVICE void produce(const Parameters& parameters, Memory& memory) {
     Ring ring(memory.ring, memory.barriers);
     for_each_item(parameters, [&](const Schedule& at, int, int) {
       const Tile tile = at.tile(rank());
-      ring.template produce<feed>(stream_a(parameters, tile), stream_b(parameters, tile), tile);
-      if constexpr (Config::balanced) {
-        at.for_each_tail([&](int tail) { sums_of(parameters, tail).fetch(ring); });
-      }
+      ring.template produce<operands>(stream_a(parameters, tile), stream_b(parameters, tile), tile);
     });
-    if constexpr (feed == Feed::a) return;
+    if constexpr (operands == Operands::a) return;
     isa::wait_for_previous_kernel();  // even with no work, as the next kernel waits only for this
     parameters.record.write();
     // No sooner, or the next kernel's prefetches would compete with these loads.
@@ -187,13 +187,12 @@ struct WgmmaGemm {
 
   static DEVICE void stage_vectors(const Parameters& parameters, Memory& memory) {
     for_each_item(parameters, [&](const Schedule& at, int owner, int parity) {
-      if (at.is_tail()) return;
       const Tile tile = at.tile(rank());
-      Team& team = memory.team[owner];
+      Consumer& consumer = memory.consumer[owner];
       isa::wait_for_previous_kernel();
-      isa::mbarrier_wait(&team.vectors_empty, parity ^ 1);
-      team.vectors.load(parameters.epilogue, tile, vector_thread(), vector_threads);
-      isa::mbarrier_arrive(&team.vectors_full);
+      isa::mbarrier_wait(&consumer.vectors_empty, parity ^ 1);
+      consumer.vectors.load(parameters.epilogue, tile, vector_thread(), vector_threads);
+      isa::mbarrier_arrive(&consumer.vectors_full);
     });
   }
 
@@ -207,17 +206,19 @@ struct WgmmaGemm {
   }
 
   static DEVICE void multiply_and_store(const Parameters& parameters, Memory& memory, uint32 warp) {
-    const int own = warp / team_warps;
-    Team& team = memory.team[own];
+    const int own = warp / consumer_warps;
+    Consumer& consumer = memory.consumer[own];
     Ring ring(memory.ring, memory.barriers);
-    Atom atom(warp % team_warps / 4 * slabs, warp % 4);
+    Atom atom(warp % consumer_warps / 4 * slabs, warp % 4);
     WarpEpilogue<Config, Atom, Config::spare_registers> epilogue(
         atom, parameters.epilogue, &parameters.out_map, memory.staging[warp % storing_warps]);
     for_each_item(parameters, [&](const Schedule& at, int owner, int parity) {
       const Tile tile = at.tile(rank());
-      if (teams > 1 && owner != own) return ring.skip(tile);
-      // A barrier knows only its phase's parity, so a team must not look a lap ahead in the ring.
-      if constexpr (teams > 1) isa::mbarrier_wait(&team.turn, own == 0 ? parity ^ 1 : parity);
+      if (consumers > 1 && owner != own) return ring.skip(tile);
+      // A barrier knows only its phase's parity, so a consumer must not look a lap ahead in the
+      // ring.
+      if constexpr (consumers > 1)
+        isa::mbarrier_wait(&consumer.turn, own == 0 ? parity ^ 1 : parity);
       isa::wait_for_previous_kernel();
       ring.consume(
           atom, tile,
@@ -226,17 +227,12 @@ struct WgmmaGemm {
             return epilogue.holds_any();
           },
           [&] {
-            if (teams > 1 && isa::lane_index() == 0)
-              isa::mbarrier_arrive(&memory.team[teams - 1 - own].turn);
+            if (consumers > 1 && isa::lane_index() == 0)
+              isa::mbarrier_arrive(&memory.consumer[consumers - 1 - own].turn);
           });
-      if constexpr (Config::balanced) {
-        const int thread = isa::thread_index() - 128;
-        if (at.is_tail()) return sums_of(parameters, at.tail()).send(atom, thread);
-        at.for_each_tail([&](int) { TailSums::add_to(atom, ring, thread); });
-      }
-      if constexpr (Vectors::needed) isa::mbarrier_wait(&team.vectors_full, parity);
-      epilogue.run(team.vectors, tile, at.is_surely_last());
-      if constexpr (Vectors::needed) isa::mbarrier_arrive(&team.vectors_empty);
+      if constexpr (Vectors::needed) isa::mbarrier_wait(&consumer.vectors_full, parity);
+      epilogue.run(consumer.vectors, tile, at.is_surely_last());
+      if constexpr (Vectors::needed) isa::mbarrier_arrive(&consumer.vectors_empty);
     });
     epilogue.finish();
   }

@@ -17,7 +17,7 @@ struct StageShape {
              TmaStream<typename Config::A, Config::tile_m, Config::a_k_major, Config::cluster_n>>;
   using WeightStream =
       TmaStream<typename Config::B, result_columns<Config>, Config::b_k_major, Config::cluster_m>;
-  using StreamB = Choose<Config::gated, TmaGatedStream<WeightStream>, WeightStream>;
+  using StreamB = Choose<Config::weights == 2, TmaGatedStream<WeightStream>, WeightStream>;
   static constexpr int block_k = 128 / sizeof(typename Config::A);
   static constexpr int depth = Config::tile_k / block_k;
   static constexpr int block_bytes = StreamA::block_bytes + StreamB::block_bytes;
@@ -28,17 +28,17 @@ template <int stages>
 struct RingBarriers {
   uint64 full[stages], empty[stages];
 
-  DEVICE void init(int feeders, int reading_warps) {
+  DEVICE void init(int producers, int reading_warps) {
 #pragma unroll 1
     for (int stage = 0; stage < stages; ++stage) {
-      isa::mbarrier_init(&full[stage], feeders);
+      isa::mbarrier_init(&full[stage], producers);
       isa::mbarrier_init(&empty[stage], reading_warps);
     }
   }
 };
 
 // Which operands a thread loads.
-enum class Feed { a, b, both };
+enum class Operands { a, b, both };
 
 // One thread's place in the ring. It carries on from tile to tile.
 template <class Config, int stages>
@@ -51,10 +51,10 @@ class TmaRing {
   DEVICE TmaRing(char* ring, RingBarriers<stages>& barriers) : ring_(ring), barriers_(barriers) {}
 
   // TMA reads zeros past the end of K, so a partial tile needs no care.
-  template <Feed feed>
+  template <Operands operands>
   DEVICE void produce(const typename Stage::StreamA& a, const typename Stage::StreamB& b,
                       const Tile& tile) {
-    constexpr bool loads_a = feed != Feed::b, loads_b = feed != Feed::a;
+    constexpr bool loads_a = operands != Operands::b, loads_b = operands != Operands::a;
 #pragma unroll 1
     for (int k = tile.k_begin; k < tile.k_begin + tile.k_length; k += Config::tile_k) {
       uint64* full = claim(Stage::depth * (loads_a * a.bytes() + loads_b * b.bytes()));
@@ -69,23 +69,6 @@ class TmaRing {
       }
       advance();
     }
-  }
-
-  // A stage that holds something other than operands, and is this block's alone.
-  DEVICE void produce_bytes(const char* source, int bytes) {
-    uint64* full = claim(bytes);
-    isa::tma_load_bytes(ring_ + stage_ * Stage::bytes, source, bytes, full);
-    advance();
-  }
-
-  template <class Read>
-  DEVICE void consume_bytes(Read read) {
-    isa::mbarrier_wait(&barriers_.full[stage_], lap_);
-    read(ring_ + stage_ * Stage::bytes);
-    isa::fence_async_proxy();  // or TMA could refill the stage under loads still in flight
-    isa::sync_warp();
-    release(stage_);
-    advance();
   }
 
   // A block must outlive its neighbours' last arrivals on its barriers.
@@ -139,7 +122,7 @@ class TmaRing {
     if constexpr (Atom::runs_behind) release(previous);
   }
 
-  // Steps over a tile that is another team's.
+  // Steps over a tile that is another consumer's.
   DEVICE void skip(const Tile& tile) {
     const uint32 position = stage_ + ceil_div(tile.k_length, Config::tile_k);
     lap_ ^= position / stages % 2;

@@ -34,8 +34,8 @@ struct Stmatrix {
 // A warp's input is a (16 rows) and b (8 rows) with eight registers a row, then d (16 by 8).
 template <class Config>
 struct MmaSync {
-  using Sum = typename Config::Sum;
-  using Register = Choose<is_same<Sum, double>, double, uint32>;
+  using Accumulator = typename Config::Accumulator;
+  using Register = Choose<is_same<Accumulator, double>, double, uint32>;
   static constexpr int row_bytes = 8 * sizeof(Register);
 
   static DEVICE void run(const ProbeParameters& parameters, char* output) {
@@ -46,10 +46,10 @@ struct MmaSync {
     const auto place_of_sum = [&](int i) { return (g + i / 2 * 8) * 8 + 2 * t + i % 2; };
 
     Register a[4], b[2];
-    Sum d[4];
+    Accumulator d[4];
     for (int i = 0; i < 4; ++i) {
       a[i] = read_item<Register>(a_rows, (g + i % 2 * 8) * 8 + t + i / 2 * 4);
-      d[i] = read_item<Sum>(d_rows, place_of_sum(i));
+      d[i] = read_item<Accumulator>(d_rows, place_of_sum(i));
     }
     for (int i = 0; i < 2; ++i) b[i] = read_item<Register>(b_rows, g * 8 + t + i * 4);
     isa::mma_sync<typename Config::A, typename Config::B>(d, a, b);

@@ -20,7 +20,6 @@ class GroupedSchedule {
   DEVICE bool has_work() const { return group_ < groups_.count; }
   DEVICE bool has_unused_tile() const { return !has_work() && item_ < items(); }
   static DEVICE bool is_surely_last() { return false; }
-  static DEVICE bool is_tail() { return false; }
 
   DEVICE void advance() {
     item_ += isa::grid_blocks() / cluster_n;

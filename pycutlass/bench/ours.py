@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -87,7 +87,7 @@ class KernelFilter:
             ]
             choices += matching if self.patterns else matching[:1]
         if self.slice_counts:
-            choices = [replace(c, slices=count) for c in choices for count in self.slice_counts]
+            choices = [c._replace(slices=count) for c in choices for count in self.slice_counts]
         return list(dict.fromkeys(choice.name for choice in choices))
 
 

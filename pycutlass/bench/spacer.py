@@ -6,9 +6,9 @@ Without one, kernels that use programmatic dependent launch overlap their own ne
 import ctypes
 from collections.abc import Callable
 
+from pycutlass.codegen.source import KernelSource, instantiate
 from pycutlass.runtime.arrays.device_array import Buffer
 from pycutlass.runtime.driver import Driver
-from pycutlass.runtime.source import KernelSource, instantiate
 
 MOST_SPACED_ROWS = 512
 SPACER_FLOATS = 1024

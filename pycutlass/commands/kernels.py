@@ -20,7 +20,6 @@ _LEGEND = f"""\
 
 Pass a name, or its family (simt, mma or wgmma), as --kernel or kernel=. A name gives the block's
 tile: rows x columns x bytes of K. These suffixes may follow it, in this order:
-  _balanced  (cooperative, 128 or 256 rows) lets idle SMs sum the tails of the last wave's K
   _swapped   computes the transposed product, so that the tile's rows run along N
   _splitN    cuts K into N slices (2 to {MOST_SLICES}) and adds their sums in a fixed order
   _placed    (not solo, but for cluster4x1) gives neighbouring tiles to the SMs of one GPC"""

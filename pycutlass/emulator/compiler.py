@@ -6,9 +6,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from pycutlass.codegen.parameters import PTX_FOLDER
+from pycutlass.codegen.source import KernelSource, folder_digest
 from pycutlass.model.errors import CompileError
 from pycutlass.runtime.disk_cache import cached
-from pycutlass.runtime.source import PTX_FOLDER, KernelSource, folder_digest
 
 TWINS_FOLDER = Path(__file__).resolve().parent / "twins"
 MACHINE_FOLDER = Path(__file__).resolve().parent / "machine"

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pycutlass.codegen.parameters import PTX_FOLDER
+from pycutlass.codegen.source import KernelSource
 from pycutlass.emulator.compiler import compile_kernel
 from pycutlass.emulator.heap import Heap, aligned_bytes
 from pycutlass.emulator.library import Grid, LoadedKernel, Machine
@@ -17,7 +19,6 @@ from pycutlass.emulator.tensor_map import encode_tensor_map
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.errors import DeviceError
 from pycutlass.runtime.driver import Launch, TensorMapShape
-from pycutlass.runtime.source import PTX_FOLDER, KernelSource
 
 MOST_LOADED_KERNELS = 256
 
@@ -43,6 +44,7 @@ class EmulatorDriver:
             l2_bytes=4 << 20,
             shared_bytes=232448,
             emulated=True,
+            clusters_of_four=1,
         )
         self._reverse = reverse
         self._ptx_folder = ptx_folder.resolve()
@@ -130,7 +132,7 @@ class EmulatorDriver:
                 sm_count=self.info.sm_count,
                 reverse=self._reverse,
             )
-            fault = kernel.machine.run(grid, self._reverse and not source.waits_for_earlier_blocks)
+            fault = kernel.machine.run(grid)
         if fault is not None:
             raise DeviceError(f"{source.entry} faulted on the emulator: {fault}")
 

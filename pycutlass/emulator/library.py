@@ -6,9 +6,9 @@ import threading
 import weakref
 from pathlib import Path
 
+from pycutlass.codegen.source import KernelSource
 from pycutlass.emulator.compiler import compile_kernel, compile_machine
 from pycutlass.model.errors import CompileError
-from pycutlass.runtime.source import KernelSource
 
 
 class KernelRecord(ctypes.Structure):
@@ -68,11 +68,11 @@ class Machine:
         self._run_cluster.argtypes = (ctypes.POINTER(Grid), ctypes.c_int)
         self._run_cluster.restype = ctypes.c_char_p
 
-    def run(self, grid: Grid, last_block_first: bool) -> str | None:
+    def run(self, grid: Grid) -> str | None:
         """Run every block, or stop at a fault and describe it. One thread at a time may call."""
         first_blocks = range(0, grid.blocks, grid.cluster_blocks)
         # Python sees an interrupt between clusters.
-        for first_block in reversed(first_blocks) if last_block_first else first_blocks:
+        for first_block in reversed(first_blocks) if grid.reverse else first_blocks:
             fault: bytes | None = self._run_cluster(grid, first_block)
             if fault is not None:
                 return fault.decode()

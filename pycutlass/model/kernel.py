@@ -1,6 +1,9 @@
 """A kernel as the planner describes it: a C++ template and the constants that fill it in."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from pycutlass.model.epilogue import Node
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,14 @@ class Enumerator:
     name: str
 
 
-Constant = bool | int | TypeName | Enumerator
+class Functor(NamedTuple):
+    """A constant that is an epilogue's expression."""
+
+    root: Node
+    math: str
+
+
+Constant = bool | int | TypeName | Enumerator | Functor
 
 
 @dataclass(frozen=True)
@@ -25,8 +35,8 @@ class Kernel:
     name: str
     header: str  # relative to ptx/
     template: str
+    parameters: str  # a struct of ptx/core/parameters.cuh
     constants: tuple[tuple[str, Constant], ...]
     threads: int
     shared_bytes: int = 0
     cluster_blocks: int = 1
-    waits_for_earlier_blocks: bool = False

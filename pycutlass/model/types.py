@@ -32,8 +32,7 @@ def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu"
 
 
-def sum_type(dtype: DType) -> DType:
-    """What sums of products are kept in."""
+def accumulator_type(dtype: DType) -> DType:
     return INT32 if is_integer(dtype) else FLOAT64 if dtype == FLOAT64 else FLOAT32
 
 

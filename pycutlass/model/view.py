@@ -1,4 +1,4 @@
-"""Operands as the planner sees them: geometry and type, with no address or value."""
+"""Arrays as the planner sees them: geometry and type, with no address or value."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -62,7 +62,7 @@ class View:
     def size(self) -> int:
         return prod(self.shape)
 
-    @property
+    @cached_property
     def span(self) -> range:
         """The bytes that it touches, from the slot's address."""
         if self.size == 0:
@@ -147,4 +147,4 @@ class View:
         )
 
 
-Operand = View | Number
+Argument = View | Number

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pycutlass.model.formulate_conv import Convolution
+from pycutlass.model.formulate.conv import Convolution
 from pycutlass.ops.call import Call
 from pycutlass.ops.request import Request, request_for
 

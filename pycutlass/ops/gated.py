@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from pycutlass.model.formulate_gated import formulate_gated
+from pycutlass.model.formulate.gated import formulate_gated
+from pycutlass.ops.call import Call
 from pycutlass.ops.request import Request, request_for
 
 
@@ -23,6 +24,7 @@ def gated_gemm(
     out_dtype: Any = None,
     allow_tf32: bool = False,
     fast_accum: bool = False,
+    batch_invariant: bool = False,
     kernel: str | None = None,
     device: Any = None,
     stream: Any = None,
@@ -36,3 +38,8 @@ def gated_gemm(
 
 def _request(x: Any, w_gate: Any, w_up: Any, **rest: Any) -> Request:
     return request_for(formulate_gated, {"x": x, "w_gate": w_gate, "w_up": w_up}, rest)
+
+
+def prepare(x: Any, w_gate: Any, w_up: Any, **arguments: Any) -> Call:
+    """Internal: what gated_gemm would do with these arguments, before anything is compiled."""
+    return _request(x, w_gate, w_up, **arguments).call

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from pycutlass.model.arguments import Options
 from pycutlass.model.errors import ArgumentTypeError
+from pycutlass.model.formulate.arguments import Options
 from pycutlass.ops.call import Call, call_for
 from pycutlass.ops.operands import as_array, as_number, describe, device_for
 
@@ -32,6 +32,7 @@ def gemm(
     out_dtype: Any = None,
     allow_tf32: bool = False,
     fast_accum: bool = False,
+    batch_invariant: bool = False,
     kernel: str | None = None,
     device: Any = None,
     stream: Any = None,
@@ -49,7 +50,8 @@ def gemm(
     optional = (out, scale_a, scale_b, zero_point_a, zero_point_b, bias, out_scale, out_zero_point)
     values = _operands(a, b, c, alpha, beta, optional)
     descriptions, words = describe(values)
-    options = (activation, out_dtype, allow_tf32, fast_accum, kernel, device_for(device, words[0]))
+    device = device_for(device, words[0])
+    options = (activation, out_dtype, allow_tf32, fast_accum, batch_invariant, kernel, device)
     return call_for(tuple(values), descriptions, options).run(values, words, stream)
 
 

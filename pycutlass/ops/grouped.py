@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pycutlass.model.formulate_grouped import formulate_grouped
+from pycutlass.model.formulate.grouped import formulate_grouped
 from pycutlass.ops.call import Call
 from pycutlass.ops.request import Request, request_for
 
@@ -23,6 +23,7 @@ def grouped_gemm(
     out_dtype: Any = None,
     allow_tf32: bool = False,
     fast_accum: bool = False,
+    batch_invariant: bool = False,
     kernel: str | None = None,
     device: Any = None,
     stream: Any = None,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError, Error
-from pycutlass.model.view import Number, Operand
+from pycutlass.model.view import Argument, Number
 from pycutlass.runtime.arrays.kind import ArrayDescription, Description
 from pycutlass.runtime.arrays.registry import describer_for, is_number
 from pycutlass.runtime.devices import cuda_driver, requested_device, resolve_device
@@ -52,7 +52,7 @@ def as_array(value: Any) -> Any:
     return np.asarray(value) if is_number(value) else value
 
 
-def operand_of(name: str, description: Description) -> Operand:
+def operand_of(name: str, description: Description) -> Argument:
     return (
         description if isinstance(description, Number) else description[0].view(name, description)
     )

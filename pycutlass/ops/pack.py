@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pycutlass.model.arguments import check_operand, matrix_operand
+from pycutlass.model.formulate.arguments import check_operand, matrix_operand
 from pycutlass.model.types import UINT8
 from pycutlass.model.view import Number
 from pycutlass.ops.operands import describe, device_for, driver_for, operand_of
@@ -39,7 +39,7 @@ def pack(b: Any, *, device: Any = None, stream: Any = None) -> PackedWeight:
         else:
             storage = Buffer(driver, size)
             address = storage.address
-        for launch, parameters, _ in executable.bind(
+        for launch, parameters, _, _ in executable.bind(
             {"b": transfer.address_of("b", word), "packed": address}
         ):
             launch(parameters, transfer.stream)

@@ -42,7 +42,7 @@ def plan(a: Any, b: Any, c: Any = None, *, stream: Any = None, **arguments: Any)
 class _GeneralPath:
     def __init__(self, a: Any, b: Any, c: Any, stream: Any, arguments: dict[str, Any]) -> None:
         given = prepare(a, b, c, **arguments)
-        arguments = arguments | {"out_dtype": given.result.dtype, "device": given.driver}
+        arguments = arguments | {"out_dtype": given.result_type, "device": given.driver}
         self.example = prepare(a, b, c, **arguments)  # as later calls will ask for it
         with self.example.driver.activated():
             self.example.load()
@@ -90,8 +90,8 @@ class _GeneralPath:
         return result
 
     def _checked(self, call: Call) -> Call:
-        for name, operand in call.operands.items():
-            example = self.example.operands.get(name)
+        for name, operand in call.exact.operands.items():
+            example = self.example.exact.operands.get(name)
             if (
                 isinstance(operand, View)
                 and isinstance(example, View)

@@ -1,13 +1,16 @@
 """`quantize`."""
 
 from functools import lru_cache
+from math import prod
 from typing import Any
 
-from pycutlass.model.arguments import check_operand, matrix_operand
 from pycutlass.model.errors import ArgumentTypeError
+from pycutlass.model.formulate.arguments import check_operand, matrix_operand
 from pycutlass.model.types import BFLOAT16, FLOAT16, FLOAT32, DType, list_names, parse_type
 from pycutlass.model.view import Number
-from pycutlass.ops.call import MOST_CACHED_BINDINGS, MOST_CACHED_CALLS
+from pycutlass.ops.any_rows import with_any_rows
+from pycutlass.ops.bindings import MOST_CACHED_BINDINGS
+from pycutlass.ops.call import MOST_CACHED_CALLS
 from pycutlass.ops.operands import describe, device_for, driver_for, operand_of
 from pycutlass.ops.transfer import Transfer
 from pycutlass.planning.quantize import LARGEST_CODES, quantize_program
@@ -35,23 +38,29 @@ def quantize(
     driver = driver_for([("x", description)], device_for(device, word))
     results = ((tuple(shape), dtype), ((*shape[:-1], 1), FLOAT32))
     with driver.activated():
-        executable = _executable(description, dtype, driver)
+        executable, rows = _executable(description, dtype, driver), prod(shape[:-1])
         if stream is None and isinstance(kind, DeviceKind) and kind.frees_in_stream_order:
             stream = kind.current_stream(place)
             codes, scales = (kind.empty(x, size, of, driver, stream) for size, of in results)
-            for launch, parameters, _ in _bound(executable, word, codes[1], scales[1]):
+            for launch, parameters, _, _ in _bound(executable, rows, word, codes[1], scales[1]):
                 launch(parameters, stream)
             return codes[0], scales[0]
         with Transfer(driver, {"x": description}, {"x": x}, stream) as transfer:
             address = transfer.address_of("x", word)
             codes, scales = (transfer.empty_like("x", *result) for result in results)
-            for launch, parameters, _ in _bound(executable, address, codes[1], scales[1]):
+            for launch, parameters, _, _ in _bound(executable, rows, address, codes[1], scales[1]):
                 launch(parameters, transfer.stream)
             return transfer.publish("x", *codes), transfer.publish("x", *scales)
 
 
 @lru_cache(MOST_CACHED_CALLS)
 def _executable(description: ArrayDescription, dtype: DType, driver: Driver) -> Executable:
+    erased: Any = with_any_rows(("x",), (description,))
+    return _lowered(erased[0] if erased else description, dtype, driver)
+
+
+@lru_cache(MOST_CACHED_CALLS)
+def _lowered(description: ArrayDescription, dtype: DType, driver: Driver) -> Executable:
     x = matrix_operand("x", {"x": operand_of("x", description)})
     if x.dtype not in _FLOATS:
         raise ArgumentTypeError(f"x has type {x.dtype.name}; use one of {list_names(_FLOATS)}")
@@ -62,5 +71,5 @@ def _executable(description: ArrayDescription, dtype: DType, driver: Driver) -> 
 
 
 @lru_cache(MOST_CACHED_BINDINGS)
-def _bound(executable: Executable, x: int, codes: int, scales: int) -> Bound:
-    return executable.bind({"x": x, "codes": codes, "scales": scales})
+def _bound(executable: Executable, rows: int, x: int, codes: int, scales: int) -> Bound:
+    return executable.bind({"x": x, "codes": codes, "scales": scales}, rows)

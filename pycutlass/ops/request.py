@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from pycutlass.model.arguments import Formulator, Options
+from pycutlass.model.formulate.arguments import Formulator, Options
 from pycutlass.ops.call import Call, call_for
 from pycutlass.ops.operands import as_array, as_number, describe, device_for
 

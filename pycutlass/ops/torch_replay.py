@@ -87,10 +87,10 @@ def replay_of(call: Call, values: Mapping[str, Any]) -> tuple[Any, ...]:
         dynamic_dims_sizes=None,
         dynamic_dims_strides=None,
     )
-    scratch_bytes = call.program.scratch_bytes
+    scratch_bytes = launches.scratch_bytes
     return (
         guards.check,
-        _allocator(call.result.shape, call.result.dtype),
+        _allocator(call.result_shape, call.result_type),
         _allocator((scratch_bytes,), UINT8) if scratch_bytes else None,
         others or None,
         packed,
@@ -106,6 +106,8 @@ class _Launches:
     def __init__(self, call: Call, values: Mapping[str, Any]) -> None:
         assert isinstance(call.driver, CudaDriver)
         self._call, self.driver = call, call.driver
+        with self.driver.activated():
+            self.scratch_bytes = call.load()
         self._descriptions = describe(values)[0]
         self.others = {
             name: None if name in ("a", "b", "out") else value for name, value in values.items()
@@ -121,10 +123,15 @@ class _Launches:
         )
         if descriptions != self._descriptions:  # aligned differently
             return None
-        bound = self._call.bind_as_planned((*words, result) if out is None else words, scratch)
+        words = (*words, result) if out is None else words
+        bound = self._call.bind(words)
+        if isinstance(bound, int):
+            if bound > self.scratch_bytes:  # the operands overlap, and must be copied first
+                return None
+            bound = self._call.bind_with_scratch(words, scratch)
         queues = [
             launch.fixed(block, stream)
-            for launch, _, block in bound
+            for launch, _, block, _ in bound
             if isinstance(launch, CudaLaunch)
         ]
         if not queues:

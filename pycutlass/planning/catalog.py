@@ -1,11 +1,15 @@
-"""The tilings that the planner picks from, and kernels' names."""
+"""The tilings that there are, the few that the default picks from, and kernels' names."""
 
 import re
+from functools import lru_cache
 
+from pycutlass.model.device import DeviceInfo
 from pycutlass.model.errors import ArgumentValueError
-from pycutlass.planning.multistage import MultistageTiling
-from pycutlass.planning.tiling import FAMILIES, Choice, Tiling
-from pycutlass.planning.wgmma import WgmmaTiling
+from pycutlass.planning.multistage import MultistageSpec
+from pycutlass.planning.signature import Signature
+from pycutlass.planning.spec import Spec
+from pycutlass.planning.tiling import FAMILIES, Choice, MultistageTiling, Tiling, WgmmaTiling
+from pycutlass.planning.wgmma import WgmmaSpec
 
 MOST_SLICES = 256
 _CLUSTERS = ((1, 1), (2, 1), (1, 2))
@@ -26,6 +30,7 @@ def _wgmma(
     ]
 
 
+# What `pycutlass kernels` lists and `tune` searches.
 TILINGS: tuple[Tiling, ...] = (
     MultistageTiling("simt", 128, 128, 32, 64, 32),
     MultistageTiling("simt", 64, 64, 64, 32, 32),
@@ -60,7 +65,7 @@ TILINGS: tuple[Tiling, ...] = (
 _NAME = re.compile(
     r"""(?P<family>simt|mma|wgmma) _(?P<tile>\d{1,3}x\d{1,3}x\d{1,3})
         _(?: warp(?P<warp>\d{1,3}x\d{1,3}) | (?P<schedule>[a-z]+) (?:_cluster(?P<cluster>\dx\d))?
-            (?P<balanced>_balanced)? )
+            (?P<retired>_balanced)? )
         (?P<swapped>_swapped)? (?:_split(?P<slices>[1-9]\d{0,2}))? (?P<placed>_placed)?""",
     re.VERBOSE | re.ASCII,
 )
@@ -74,9 +79,7 @@ def parse_choice(name: object) -> Choice:
         tiling = (
             MultistageTiling(match["family"], m, n, k_bytes, along_m, along_n)
             if match["warp"]
-            else WgmmaTiling(
-                "wgmma", m, n, k_bytes, match["schedule"], along_m, along_n, bool(match["balanced"])
-            )
+            else WgmmaTiling("wgmma", m, n, k_bytes, match["schedule"], along_m, along_n)
         )
         slices = int(match["slices"] or 1)
         placed = bool(match["placed"])
@@ -84,9 +87,52 @@ def parse_choice(name: object) -> Choice:
             tiling.is_well_formed()
             and slices <= MOST_SLICES
             and (tiling.can_be_placed or not placed)
+            and (match["schedule"] == "cooperative" or not match["retired"])
         ):
             return Choice(tiling, bool(match["swapped"]), slices, placed)
     raise ArgumentValueError(
         f"kernel is {name!r}; use None, one of {', '.join(FAMILIES)}, or a name that "
         "`pycutlass kernels` lists"
     )
+
+
+# What the default picks from. `python -m calibration.shortlist` shows which earn a place.
+_SHORTLIST = """
+    16x32x256_solo 16x48x256_solo 16x64x256_solo 16x112x256_solo 32x32x256_solo 32x48x256_solo
+    32x64x256_solo 64x32x256_solo 64x48x256_solo_cluster4x1 64x64x256_solo 64x64x256_solo_cluster2x1
+    64x64x256_solo_cluster4x1 64x80x128_solo_cluster4x1 64x80x256_solo 64x96x128_solo_cluster4x1
+    64x96x256_solo_cluster2x1 64x112x128_solo_cluster4x1 64x128x256_solo_cluster2x1
+    64x144x128_solo_cluster4x1 64x160x128_solo_cluster4x1 64x256x128_pingpong 128x128x128_pingpong
+    128x128x128_pingpong_cluster1x2 128x128x128_pingpong_cluster2x1 128x144x128_pingpong_cluster1x2
+    128x144x128_pingpong_cluster2x1 128x160x128_pingpong_cluster1x2 128x160x128_pingpong_cluster2x1
+    128x192x128_pingpong_cluster2x1 128x64x128_cooperative 128x80x128_cooperative
+    128x96x128_cooperative 128x96x128_cooperative_cluster1x2 128x112x128_cooperative_cluster2x1
+    128x128x128_cooperative_cluster2x1 128x144x128_cooperative_cluster1x2
+    128x144x128_cooperative_cluster2x1 128x160x128_cooperative_cluster1x2
+    128x176x128_cooperative_cluster2x1 128x192x128_cooperative_cluster2x1
+    128x208x128_cooperative_cluster1x2 128x224x128_cooperative_cluster2x1
+    128x256x128_cooperative_cluster1x2 128x256x128_cooperative_cluster2x1 192x80x128_cooperative
+    192x112x128_cooperative_cluster1x2 192x128x128_cooperative 192x128x128_cooperative_cluster1x2
+    192x144x128_cooperative_cluster1x2 192x160x128_cooperative_cluster1x2 256x64x128_cooperative
+    256x112x128_cooperative_cluster2x1 256x128x128_cooperative 256x128x128_cooperative_cluster1x2
+    256x160x128_cooperative_cluster2x1
+"""
+DEFAULT_TILINGS = (
+    *(tiling for tiling in TILINGS if tiling.family != "wgmma"),
+    *(parse_choice(f"wgmma_{name}").tiling for name in _SHORTLIST.split()),
+)
+
+
+@lru_cache(maxsize=1024)
+def spec_of(tiling: Tiling, signature: Signature, device: DeviceInfo) -> Spec[Tiling]:
+    if isinstance(tiling, WgmmaTiling):
+        return WgmmaSpec(tiling, signature, device)
+    assert isinstance(tiling, MultistageTiling)
+    return MultistageSpec(tiling, signature, device)
+
+
+def window_sums_tiling(signature: Signature, device: DeviceInfo) -> Tiling:
+    """For the product of one column that adds up a convolution's windows."""
+    names = ("wgmma_128x16x128_pingpong", "mma_64x64x128_warp32x32", "simt_64x64x64_warp32x32")
+    tilings = (parse_choice(name).tiling for name in names)
+    return next(each for each in tilings if not spec_of(each, signature, device).objection)

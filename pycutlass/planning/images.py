@@ -3,11 +3,12 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from pycutlass.model.epilogue import Source
 from pycutlass.model.kernel import Kernel, TypeName
-from pycutlass.model.problem import Problem, Term
+from pycutlass.model.problem import Problem
 from pycutlass.model.view import WIDEST_ACCESS, View, alignment_of, round_up
 from pycutlass.model.window import Pair, Window
-from pycutlass.planning.passes import Arena, repack_steps
+from pycutlass.planning.passes import Scratch, repack_steps
 from pycutlass.planning.steps import PadStep, Step
 
 _THREADS = 256
@@ -15,27 +16,28 @@ _NARROWEST_COPY = 4
 
 
 def lay_out(
-    problem: Problem, scratch: Arena, overwritten: Collection[str] = ()
+    problem: Problem, scratch: Scratch, overwritten: Collection[str] = ()
 ) -> tuple[Problem, list[Step]]:
     """The problem with an image that a window's stream can read, and with the filters as B."""
-    window = problem.window
+    window, zero_point = problem.a.window, problem.epilogue.sources.get("row_zero_point")
     assert window
     window, steps = _with_readable_image(
-        window, problem.terms.get("row_zero_point"), window.image.slot in overwritten, scratch
+        window, zero_point, window.image.slot in overwritten, scratch
     )
     filters = window.filters
     is_evenly_spaced = filters.can_merge(3) and filters.merged(3).can_merge(2)
     if window.channels > filters.shape[-1] or not is_evenly_spaced:
         window = replace(window, filters=_take_filters(scratch, filters, window.channels))
         steps.append(pad_step(filters, window.filters, None))
-    b = window.filter_rows()
-    k = b.shape[-1]
-    a = replace(problem.a, shape=(*problem.a.shape[:-1], k))
-    return replace(problem, a=a, b=b.broadcast_to((*problem.b.shape[:-1], k)), window=window), steps
+    rows = window.filter_rows()
+    k = rows.shape[-1]
+    a = problem.a.with_view(lambda view: replace(view, shape=(*view.shape[:-1], k)))
+    b = problem.b.with_view(lambda view: rows.broadcast_to((*view.shape[:-1], k)))
+    return replace(problem, a=replace(a, window=window), weights=(b,)), steps
 
 
 def _with_readable_image(
-    window: Window, zero_point: Term | None, is_overwritten: bool, scratch: Arena
+    window: Window, zero_point: Source | None, is_overwritten: bool, scratch: Scratch
 ) -> tuple[Window, list[Step]]:
     image, channels = window.image, _padded_channels(window)
     if zero_point and window.reads_padding:
@@ -52,7 +54,7 @@ def _with_readable_image(
     return replace(window, image=target), [pad_step(image, target, zero_point)]
 
 
-def pad_step(source: View, target: View, fill: Term | None, before: Pair = (0, 0)) -> PadStep:
+def pad_step(source: View, target: View, fill: Source | None, before: Pair = (0, 0)) -> PadStep:
     size = target.dtype.itemsize
     chunk_bytes = alignment_of(target.shape[-1] * size)
     constants = (
@@ -60,7 +62,8 @@ def pad_step(source: View, target: View, fill: Term | None, before: Pair = (0, 0
         ("chunk_bytes", chunk_bytes),
         ("threads", _THREADS),
     )
-    kernel = Kernel("pad_image", "kernels/pad_image.cuh", "PadImage", constants, _THREADS)
+    header = "kernels/pad_image.cuh"
+    kernel = Kernel("pad_image", header, "PadImage", "PadParameters", constants, _THREADS)
     return PadStep(kernel, source, target, before, fill, target.shape[-1] * size // chunk_bytes)
 
 
@@ -69,20 +72,20 @@ def _padded_channels(window: Window) -> int:
     return round_up(pixel_bytes, _NARROWEST_COPY if pixel_bytes <= 12 else WIDEST_ACCESS) // size
 
 
-def _take_image(scratch: Arena, image: View, size: Pair, channels: int) -> View:
+def _take_image(scratch: Scratch, image: View, size: Pair, channels: int) -> View:
     images, groups = image.shape[:2]
     rows = scratch.take(image.dtype, (images, size[0], size[1] * groups * channels))
     pixels = rows.split(2, size[1], groups * channels)
     return pixels.split(3, groups, channels).permuted(0, 3, 1, 2, 4)
 
 
-def _take_filters(scratch: Arena, filters: View, channels: int) -> View:
+def _take_filters(scratch: Scratch, filters: View, channels: int) -> View:
     count, _, height, width, _ = filters.shape
     rows = scratch.take(filters.dtype, (count, 1, height * width * channels))
     return rows.split(2, height * width, channels).split(2, height, width)
 
 
-def _repacked(scratch: Arena, image: View) -> tuple[View, list[Step]]:
+def _repacked(scratch: Scratch, image: View) -> tuple[View, list[Step]]:
     """As a matrix of pixels by channels, which turns faster than `pad_image` can gather it."""
     source = image.permuted(0, 2, 3, 1, 4).merged(3).merged(1)
     target = scratch.take(image.dtype, source.shape)

@@ -1,139 +1,127 @@
 """The simt and mma families' rules: see ptx/kernels/multistage_gemm.cuh."""
 
-from dataclasses import dataclass, replace
+from functools import cached_property
 
-from pycutlass.model.device import DeviceInfo
 from pycutlass.model.kernel import Constant, Kernel
-from pycutlass.model.problem import Problem
-from pycutlass.model.types import FLOAT8S, FLOAT32, FLOAT64, is_integer, sum_type
-from pycutlass.model.view import View, alignment_of
-from pycutlass.planning.tiling import Reading, Tiling, most_vector_bytes
+from pycutlass.model.types import FLOAT8S, FLOAT64, accumulator_type, is_integer
+from pycutlass.planning.signature import Layout
+from pycutlass.planning.spec import Spec, vector_bytes
+from pycutlass.planning.tiling import MultistageTiling
 
 _REGISTERS_PER_SM = 65536
-_MOST_STAGES = 4
+_WANTED_STAGES, _MOST_STAGES = 4, 6  # the further ones only use room that the epilogue needs
 
 
-def _widest_copy(view: View) -> int:
-    """No copy may hang over a row's end: compute-sanitizer counts the zero-filled part as read."""
-    row_bytes = 0 if view.is_padded else view.shape[-1] * view.dtype.itemsize
-    return min(view.row_alignment, alignment_of(row_bytes))
-
-
-@dataclass(frozen=True)
-class MultistageTiling(Tiling):
-    warp_m: int
-    warp_n: int
-
+class MultistageSpec(Spec[MultistageTiling]):
     @property
-    def name(self) -> str:
-        return f"{self.family}_{self.m}x{self.n}x{self.k_bytes}_warp{self.warp_m}x{self.warp_n}"
-
-    @property
-    def threads(self) -> int:
-        return 32 * (self.m // self.warp_m) * (self.n // self.warp_n)
-
-    @property
-    def _stage_bytes(self) -> int:
-        return (self.m + self.n) * (self.k_bytes + (16 if self.family == "simt" else 0))
-
-    @property
-    def _staging_bytes(self) -> int:
-        return 8192 if self.family == "simt" else 4096
-
-    @property
-    def _epilogue_bytes(self) -> int:
-        return self.threads // 32 * self._staging_bytes + most_vector_bytes(self.m, self.n)
-
-    def is_well_formed(self) -> bool:
-        return (
-            {self.m, self.n} <= {32, 64, 128, 256}
-            and self.k_bytes in (32, 64, 128)
-            and self.warp_m in (32, 64)
-            and self.warp_n in (16, 32, 64)
-            and 32 <= self.threads <= min(256, min(self.m, self.n) * self.k_bytes // 16)
-        )
-
-    def objection(self, problem: Problem, device: DeviceInfo) -> str | None:
-        dtype = problem.a.dtype
-        if self.family == "mma":
+    def objection(self) -> str | None:
+        tiling, device, dtype = self.tiling, self.device, self.signature.dtype
+        if not self._is_simt:
             needed = 89 if dtype in FLOAT8S else 80
             if device.capability < needed:
                 return f"it needs sm_{needed} or later for {dtype.name}, not {device.arch}"
-            if dtype == FLOAT32 and not problem.allow_tf32:
-                return "tensor cores round float32, so it needs allow_tf32=True"
-            if self.k_bytes < (128 if dtype == FLOAT64 else 64):
+            if objection := self._objection_of_tensor_cores():
+                return objection
+            if tiling.k_bytes < (128 if dtype == FLOAT64 else 64):
                 return f"its tile is too shallow for {dtype.name}"
-        if problem.up and (self.warp_n < 32 or self.threads < self.k_bytes):
+        if self.signature.weights > 1 and (tiling.warp_n < 32 or tiling.threads < tiling.k_bytes):
             return "its warps are too narrow, or too few, to hold two weights"
-        if self._sum_registers(problem) > (64 if self.promotes(problem) else 128):
+        if self._accumulator_registers > (64 if self.promotes else 128):
             return f"its warp tile is too large for {dtype.name}"
-        if max(2 * self._stage_bytes, self._epilogue_bytes) > device.shared_bytes:
+        if self._shared_bytes > device.shared_bytes:
             return f"{device.name} has too little shared memory for it"
         return None
 
-    def reading(self, operand: View, side: int) -> Reading | None:
-        size = operand.dtype.itemsize
-        narrowest = 4 if self.family == "simt" else 16
-        if (alignment := _widest_copy(operand)) >= narrowest:
-            return Reading(True, alignment)
-        alignment = _widest_copy(replace(operand.transposed(), is_padded=False))
-        line_bytes = (self.m, self.n)[side] * size
-        can_turn = self.family == "simt" or size in (2, 8)
-        if can_turn and alignment >= max(narrowest, line_bytes // self.threads):
-            return Reading(False, alignment)
-        return None
+    @property
+    def is_avoided(self) -> bool:
+        # Eight small warps are for float64, whose sums leave no room for larger ones.
+        if self.tiling.threads > 128 and self._accumulator_registers < 64:
+            return True
+        # A window's stream keeps a pixel's place for each of its lines.
+        return self.signature.window is not None and self._accumulator_registers > 64
 
-    def is_cramped(self, problem: Problem) -> bool:
-        """A window's stream keeps a pixel's place for each of its lines."""
-        return problem.window is not None and self._sum_registers(problem) > 64
+    def can_read(self, layout: Layout, lines: int) -> bool:
+        size = self.signature.dtype.itemsize
+        narrowest = 4 if self._is_simt and self.signature.weights == 1 else 16
+        if layout.by_rows:
+            return layout.copy_bytes >= narrowest
+        can_turn = self._is_simt or size in (2, 8)
+        return can_turn and layout.copy_bytes >= max(narrowest, lines * size // self.tiling.threads)
 
-    def turn_columns(self) -> int:
-        return 8
-
-    def _sum_registers(self, problem: Problem) -> int:
-        return self.warp_m * self.warp_n // 32 * sum_type(problem.a.dtype).itemsize // 4
-
-    def blocks_per_sm(self, problem: Problem, device: DeviceInfo) -> int:
+    @property
+    def blocks_per_sm(self) -> int:
         # Twice the registers leave room for fragments and for the heaviest epilogue.
-        registers = 256 if self._sum_registers(problem) >= 64 else 168
-        return min(_REGISTERS_PER_SM // (registers * self.threads), 4)
+        registers = 256 if self._accumulator_registers >= 64 else 168
+        return min(_REGISTERS_PER_SM // (registers * self.tiling.threads), 4)
 
-    def step_depth(self, problem: Problem) -> int:
-        """Units of K in a simt fragment. Deeper ones make wider loads from K-major tiles."""
-        dtype = problem.a.dtype
-        unit_bytes = 4 if is_integer(dtype) else dtype.itemsize
-        depth = 1 if dtype == FLOAT64 or self._sum_registers(problem) > 64 else 2
-        return min(depth, self.k_bytes // unit_bytes // 2)
+    @property
+    def stages(self) -> int:
+        return min(self._shared_bytes // self._stage_bytes, _MOST_STAGES)
 
-    def kernel(self, problem: Problem, device: DeviceInfo) -> Kernel:
-        a, b = self.readings(problem)
-        is_simt = self.family == "simt"
-        fitting = (
-            device.shared_bytes // self.blocks_per_sm(problem, device) - 1024
-        ) // self._stage_bytes
-        shared_bytes = max(
-            min(max(fitting, 2), _MOST_STAGES) * self._stage_bytes, self._epilogue_bytes
-        )
+    @cached_property
+    def kernel(self) -> Kernel:
+        tiling = self.tiling
         own: dict[str, Constant] = (
-            {"step_depth": self.step_depth(problem)}
-            if is_simt
-            else {"promote": self.promotes(problem)}
+            {"step_depth": self._step_depth} if self._is_simt else {"promote": self.promotes}
         )
         constants = {
-            **self.common_constants(problem, device),
+            **self._common_constants(),
             **own,
-            "warp_m": self.warp_m,
-            "warp_n": self.warp_n,
-            "a_copy_bytes": a.copy_bytes,
-            "b_copy_bytes": b.copy_bytes,
+            "warp_m": tiling.warp_m,
+            "warp_n": tiling.warp_n,
+            "turn_columns": 8,
+            "a_copy_bytes": self.layouts[0].copy_bytes,
+            "b_copy_bytes": self.layouts[1].copy_bytes,
             "staging_bytes": self._staging_bytes,
-            "shared_bytes": shared_bytes,
+            "shared_bytes": self._shared_bytes,
         }
         return Kernel(
-            self.name,
+            tiling.name,
             "kernels/multistage_gemm.cuh",
-            "SimtGemm" if is_simt else "MmaGemm",
+            "SimtGemm" if self._is_simt else "MmaGemm",
+            "MultistageParameters",
             tuple(constants.items()),
-            self.threads,
-            shared_bytes,
+            tiling.threads,
+            self._shared_bytes,
+        )
+
+    @property
+    def _is_simt(self) -> bool:
+        return self.tiling.family == "simt"
+
+    @property
+    def _accumulator_registers(self) -> int:
+        size = accumulator_type(self.signature.dtype).itemsize
+        return self.tiling.warp_m * self.tiling.warp_n // 32 * size // 4
+
+    @property
+    def _step_depth(self) -> int:
+        """Units of K in a simt fragment. Deeper ones make wider loads from K-major tiles."""
+        dtype = self.signature.dtype
+        unit_bytes = 4 if is_integer(dtype) else dtype.itemsize
+        depth = 1 if dtype == FLOAT64 or self._accumulator_registers > 64 else 2
+        return min(depth, self.tiling.k_bytes // unit_bytes // 2)
+
+    @property
+    def _stage_bytes(self) -> int:
+        """simt pads the lines that run along K."""
+        tiling = self.tiling
+        return sum(
+            lines * (tiling.k_bytes + 16 * (self._is_simt and layout.by_rows))
+            for lines, layout in zip((tiling.m, tiling.n), self.layouts, strict=False)
+        )
+
+    @property
+    def _staging_bytes(self) -> int:
+        return 8192 if self._is_simt else 4096
+
+    @cached_property
+    def _shared_bytes(self) -> int:
+        """The epilogue takes over the ring's memory."""
+        tiling = self.tiling
+        fitting = (self.device.shared_bytes // self.blocks_per_sm - 1024) // self._stage_bytes
+        staging = tiling.threads // 32 * self._staging_bytes
+        return max(
+            min(max(fitting, 2), _WANTED_STAGES) * self._stage_bytes,
+            staging + vector_bytes(self.signature, tiling.m, self.result_columns),
         )

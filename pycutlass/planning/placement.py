@@ -4,6 +4,7 @@ L2 serves one line to several SMs of a GPC at once, so a GPC's blocks should wor
 tiles. On an idle GPU, Hopper hands out blocks in a fixed order. Only speed depends on that.
 """
 
+from functools import cache, lru_cache
 from math import prod, sqrt
 
 from pycutlass.model.device import DeviceInfo
@@ -11,7 +12,7 @@ from pycutlass.model.view import ceil_div
 from pycutlass.planning.strips import Strips
 
 GPC_BLOCKS = 16
-MOST_PLACES = 144  # the SMs of a whole Hopper chip
+_PLACES = bytes(range(144))  # the SMs of a whole Hopper chip
 
 # Single blocks fill one GPC after another. Clusters are dealt out instead, and on a card of this
 # many SMs they go to four lone pairs of SMs if they fit, then round eight GPCs until the small one
@@ -39,39 +40,30 @@ def band_depth(strips: Strips, block: tuple[int, int], at_once: int) -> int:
 
 
 def order_of_places(
-    clusters: int, helpers: int, strips: Strips, block: tuple[int, int], cluster_blocks: int
-) -> list[int]:
-    """For each cluster of the grid, the one whose work it does.
-
-    A balanced kernel's helpers trade only among themselves, as they must start first.
-    """
-    return [
-        place
-        for places in (range(helpers), range(helpers, clusters))
-        if places
-        for place in (
-            _of_clusters(places, cluster_blocks)
-            if cluster_blocks > 1
-            else _of_singles(places, strips, block)
-        )
-    ]
+    clusters: int, strips: Strips, block: tuple[int, int], cluster_blocks: int
+) -> bytes:
+    """For each cluster of the grid, the one whose work it does."""
+    if cluster_blocks > 1:
+        return _of_clusters(clusters, cluster_blocks)
+    return _of_singles(clusters, strips.width, band_depth(strips, block, clusters))
 
 
-def _of_singles(places: range, strips: Strips, block: tuple[int, int]) -> list[int]:
-    depth = band_depth(strips, block, len(places))
+@lru_cache(maxsize=1024)
+def _of_singles(count: int, width: int, depth: int) -> bytes:
+    """Down each column of a band, and along the bands in alternate directions."""
+    order = b""
+    for band, start in enumerate(range(0, count, width * depth)):
+        places = _PLACES[start : min(start + width * depth, count)]
+        columns = range(min(width, len(places)))
+        order += b"".join([places[column::width] for column in columns[:: -1 if band % 2 else 1]])
+    return order
 
-    def along_bands(place: int) -> tuple[int, int]:
-        row, column = divmod(place - places.start, strips.width)
-        band = row // depth
-        return band, -column if band % 2 else column
 
-    return sorted(places, key=along_bands)
-
-
-def _of_clusters(places: range, blocks: int) -> list[int]:
+@cache
+def _of_clusters(count: int, blocks: int) -> bytes:
     """What a cluster multicasts gains little more, so a GPC's just follow the strip's rows."""
-    by_gpc = sorted(places, key=lambda place: _gpc_of_cluster(place, blocks))
-    return [places[by_gpc.index(place)] for place in places]
+    by_gpc = bytes(sorted(range(count), key=lambda place: _gpc_of_cluster(place, blocks)))
+    return bytes(map(by_gpc.index, range(count)))
 
 
 def _gpc_of_cluster(place: int, blocks: int) -> int:

@@ -3,20 +3,25 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import product
-from math import prod
 
 from pycutlass.model.device import DeviceInfo
-from pycutlass.model.kernel import Kernel, TypeName
-from pycutlass.model.problem import Problem, Term
-from pycutlass.model.types import INT32, INT64, is_integer, sum_type
+from pycutlass.model.epilogue import Axis, Source, inputs_of
+from pycutlass.model.kernel import Constant, Kernel, TypeName
+from pycutlass.model.operand import Operand
+from pycutlass.model.problem import Problem
+from pycutlass.model.types import INT32, accumulator_type
 from pycutlass.model.view import WIDEST_ACCESS, View, ceil_div, round_up
+from pycutlass.planning.catalog import spec_of, window_sums_tiling
+from pycutlass.planning.geometry import Geometry
 from pycutlass.planning.images import lay_out, pad_step
-from pycutlass.planning.passes import Arena, repack_steps, row_sum_steps
-from pycutlass.planning.steps import SCRATCH, FinishStep, Handover, ProductStep, Program, Step
-from pycutlass.planning.tiling import Choice, Tiling, epilogue_constants, most_vector_bytes
+from pycutlass.planning.passes import Scratch, repack_steps, row_sum_steps
+from pycutlass.planning.signature import Signature, bare_epilogue
+from pycutlass.planning.spec import vector_bytes
+from pycutlass.planning.steps import FinishStep, ProductStep, Program, Step
+from pycutlass.planning.tiling import Choice
 
 _FINISH_TILE = (4, 128)
-SLICES_AT_ONCE = 8  # whose partial sums a thread fetches together
+_SLICES_AT_ONCE = 8  # whose partial sums a thread fetches together
 
 
 def build_program(
@@ -25,40 +30,13 @@ def build_program(
     """The slots in `overwritten` share memory with `out`, so they are copied first."""
     if problem.out.size == 0:
         return Program(())
-    builder = _Builder(device)
-    problem = problem.swapped() if choice.swapped else problem
-    terms = {
-        name: replace(term, array=builder.copy(term.array.without_repeats(), term.array.shape))
-        if term.array and term.array.slot in overwritten
-        else term
-        for name, term in problem.terms.items()
-    }
-    problem = replace(problem, terms=terms)
-    if problem.ends and problem.ends.slot in overwritten:
-        problem = replace(problem, ends=builder.copy(problem.ends, problem.ends.shape))
-    if problem.window:
-        problem, steps = lay_out(problem, builder.scratch, overwritten)
-        builder.steps += steps
+    builder = _Builder(device, overwritten)
+    problem = builder.with_safe_inputs(problem)
     if problem.k == 0:
         builder.finish(problem, None, 0)
     else:
-        builder.multiply(builder.prepare(problem, choice.tiling, overwritten), choice)
-    return Program(tuple(builder.steps), builder.scratch.size)
-
-
-def needs_sums(problem: Problem, side: int) -> bool:
-    """Each operand's zero point multiplies the sums of the other's rows."""
-    zero_point, sums = (("column_zero_point", "row_sum"), ("row_zero_point", "column_sum"))[side]
-    return zero_point in problem.terms and sums not in problem.terms
-
-
-def needs_repacking(problem: Problem, tiling: Tiling, side: int) -> bool:
-    operand = (problem.a, problem.b)[side]
-    if side == 0 and problem.window:
-        return False
-    return tiling.reading_in(problem, operand, side) is None or (
-        needs_sums(problem, side) and operand.row_alignment < WIDEST_ACCESS
-    )
+        builder.multiply(builder.with_readable_operands(problem, choice), choice)
+    return Program(tuple(builder.steps), builder.scratch.arrays)
 
 
 def _batches(problem: Problem) -> Iterator[Problem]:
@@ -68,101 +46,118 @@ def _batches(problem: Problem) -> Iterator[Problem]:
 
 
 class _Builder:
-    def __init__(self, device: DeviceInfo) -> None:
-        self.device = device
-        self.scratch = Arena(SCRATCH)
+    def __init__(self, device: DeviceInfo, overwritten: Collection[str]) -> None:
+        self._device, self._overwritten = device, overwritten
+        self.scratch = Scratch()
         self.steps: list[Step] = []
 
-    def copy(self, source: View, shape: tuple[int, ...]) -> View:
-        target = self.scratch.take(source.dtype, source.shape)
-        for step in repack_steps(source, target):
-            # Of the copies that read only the caller's arrays, just the first need wait.
-            runs_beside = bool(self.steps) and source.slot != SCRATCH
-            self.steps.append(replace(step, runs_beside=runs_beside))
-        return target.broadcast_to(shape)
+    def with_safe_inputs(self, problem: Problem) -> Problem:
+        def safe(view: View) -> View:
+            return self._copy(view, kept=0) if view.slot in self._overwritten else view
 
-    def prepare(self, problem: Problem, tiling: Tiling, overwritten: Collection[str]) -> Problem:
-        operands, terms = [problem.a, problem.b], dict(problem.terms)
-        if (up := problem.up) and (up.slot in overwritten or not tiling.reading_in(problem, up, 1)):
-            problem = replace(problem, up=self.copy(up.without_repeats(kept=2), up.shape))
-        for side, operand in enumerate(operands):
-            if side == 0 and problem.window:
-                if needs_sums(problem, side):
-                    terms["row_sum"] = Term(self._window_sums(problem, tiling))
-                continue
-            if operand.slot in overwritten or needs_repacking(problem, tiling, side):
-                operands[side] = self.copy(operand.without_repeats(kept=2), operand.shape)
-            if needs_sums(problem, side):
-                distinct = operands[side].without_repeats(kept=2)
-                sums = self.scratch.take_sums(distinct)
-                self.steps += row_sum_steps(distinct, sums)
-                name, vector = ("column_sum", sums.transposed()) if side else ("row_sum", sums)
-                terms[name] = Term(vector.broadcast_to(problem.out.shape))
-        return replace(problem, a=operands[0], b=operands[1], terms=terms)
+        epilogue, ends = problem.epilogue.with_views(safe), problem.ends and safe(problem.ends)
+        problem = replace(problem, epilogue=epilogue, ends=ends)
+        if problem.a.window:
+            problem, steps = lay_out(problem, self.scratch, self._overwritten)
+            self.steps += steps
+        return problem
 
-    def _window_sums(self, problem: Problem, tiling: Tiling) -> View:
-        """A's rows are not in memory, so they are added up by a filter of ones."""
-        ones = self.scratch.take(problem.b.dtype, (1, 1, 1, 1, problem.k))
-        self.steps.append(pad_step(replace(ones, shape=(1, 1, 1, 1, 0)), ones, fill=Term()))
-        sums = self.scratch.take(INT32, (*problem.batch, 1, problem.m)).transposed()
-        b = ones.at((0, 0, 0)).broadcast_to((*problem.batch, 1, problem.k))
-        adding = replace(problem, b=b, out=sums, terms={}, math=INT64, activation=None)
-        self.multiply(adding, Choice(tiling))
-        return sums.broadcast_to(problem.out.shape)
+    def with_readable_operands(self, problem: Problem, choice: Choice) -> Problem:
+        """Swapped if it is to be, and with the sums that its epilogue wants."""
+        problem = problem.swapped() if choice.swapped else problem
+        repacked = spec_of(choice.tiling, Signature.of(problem), self._device).repacked
+        a, *weights = (
+            replace(operand, view=self._copy(operand.view, kept=2))
+            if is_repacked or (operand.view.slot in self._overwritten and not operand.window)
+            else operand
+            for operand, is_repacked in zip((problem.a, *problem.weights), repacked, strict=True)
+        )
+        problem = replace(problem, a=a, weights=tuple(weights))
+        sources = dict(problem.epilogue.sources)
+        for vector in inputs_of(problem.epilogue.root).vectors:
+            if vector.sums_operand:
+                by_row = vector.axis is Axis.ROW
+                sums = self._sums(a if by_row else problem.b, problem)
+                sums = sums if by_row else sums.transposed()
+                sources[vector.name] = Source(sums.broadcast_to(problem.out.shape))
+        return replace(problem, epilogue=replace(problem.epilogue, sources=sources))
 
     def multiply(self, problem: Problem, choice: Choice) -> None:
-        tiling = choice.tiling
-        tile_k = tiling.k_bytes // problem.a.dtype.itemsize
+        tile_k = choice.tiling.k_bytes // problem.a.view.dtype.itemsize
         slice_k = round_up(ceil_div(problem.k, choice.slices), tile_k)
         slices = ceil_div(problem.k, slice_k)
-        sums = self._as_partial_sums(problem, slices) if slices > 1 else problem
-        kernel = tiling.kernel(sums, self.device)
-        parts = list(_batches(sums))
-        handover = self._handover(parts[0], tiling) if slices == 1 else None
+        stored = self._as_partial_sums(problem, slices) if slices > 1 else problem
+        spec = spec_of(choice.tiling, Signature.of(stored), self._device)
+        spec = spec.for_weight(*Geometry.of(problem).weight_size(choice.swapped))
         self.steps += [
-            ProductStep(kernel, part, tiling, slices, slice_k, handover, choice.placed)
-            for part in parts
+            ProductStep(spec, part, slices, slice_k, choice.placed) for part in _batches(stored)
         ]
         if slices > 1:
-            self.finish(problem, sums.out, slices)
-
-    def _handover(self, problem: Problem, tiling: Tiling) -> Handover | None:
-        tails = tiling.tails(problem, self.device)
-        if tails is None:
-            return None
-        blocks = tails.total * prod(tiling.cluster)
-        sums = self.scratch.take(sum_type(problem.a.dtype), (blocks * tiling.m * tiling.n,))
-        return Handover(tails, sums, self.scratch.take(INT64, (blocks,)))
-
-    def _as_partial_sums(self, problem: Problem, slices: int) -> Problem:
-        dtype = sum_type(problem.a.dtype)
-        outer, inner = problem.batch
-        columns = round_up(problem.n, WIDEST_ACCESS // dtype.itemsize)
-        out = self.scratch.take(dtype, (outer * slices, inner, problem.m, columns))
-        math = INT64 if is_integer(dtype) else dtype
-        return replace(problem, out=out, terms={}, math=math, activation=None)
+            self.finish(problem, stored.out, slices)
 
     def finish(self, problem: Problem, partial_sums: View | None, slices: int) -> None:
-        tile_m, tile_n = _FINISH_TILE
-        shared_bytes = most_vector_bytes(tile_m, tile_n)
-        constants = {
-            "Sum": TypeName(sum_type(problem.a.dtype).name),
+        signature, (tile_m, tile_n) = Signature.of(problem), _FINISH_TILE
+        shared_bytes = vector_bytes(signature, tile_m, tile_n)
+        constants: dict[str, Constant] = {
+            "Accumulator": TypeName(accumulator_type(signature.dtype).name),
+            "Out": TypeName(signature.out_type.name),
+            "Epilogue": signature.epilogue,
+            "weights": 1,
             "tile_m": tile_m,
             "tile_n": tile_n,
-            "slices_at_once": SLICES_AT_ONCE,
+            "slices_at_once": _SLICES_AT_ONCE,
             "shared_bytes": shared_bytes,
-            **epilogue_constants(problem),
         }
-        threads = tile_m * tile_n // 2
         kernel = Kernel(
             "finish",
             "kernels/finish.cuh",
             "Finish",
+            "FinishParameters",
             tuple(constants.items()),
-            threads,
+            tile_m * tile_n // 2,
             shared_bytes,
         )
         self.steps += [
             FinishStep(kernel, part, _FINISH_TILE, partial_sums, slices)
             for part in _batches(problem)
         ]
+
+    def _copy(self, view: View, kept: int) -> View:
+        """What is broadcast is copied once, except along the last `kept` dimensions."""
+        source = view.without_repeats(kept)
+        # Of the copies that read only the caller's arrays, just the first need wait.
+        is_callers = source.slot not in self.scratch.arrays
+        target = self.scratch.take(source.dtype, source.shape)
+        for step in repack_steps(source, target):
+            self.steps.append(replace(step, runs_beside=is_callers and bool(self.steps)))
+        return target.broadcast_to(view.shape)
+
+    def _sums(self, operand: Operand, problem: Problem) -> View:
+        if operand.window:
+            return self._window_sums(problem)
+        if operand.sums:
+            return operand.sums
+        distinct = operand.view.without_repeats(kept=2)
+        sums = self.scratch.take_sums(distinct)
+        self.steps += row_sum_steps(distinct, sums)
+        return sums
+
+    def _window_sums(self, problem: Problem) -> View:
+        """A's rows are not in memory, so they are added up by a filter of ones."""
+        ones = self.scratch.take(problem.b.view.dtype, (1, 1, 1, 1, problem.k))
+        self.steps.append(pad_step(replace(ones, shape=(1, 1, 1, 1, 0)), ones, fill=Source()))
+        sums = self.scratch.take(INT32, (*problem.batch, problem.m, 1))
+        b = Operand(
+            ones.at((0, 0, 0)).broadcast_to((*problem.batch, 1, problem.k)), problem.b.format
+        )
+        adding = Problem(problem.a, (b,), replace(sums, is_padded=False), bare_epilogue(ones.dtype))
+        self.multiply(adding, Choice(window_sums_tiling(Signature.of(adding), self._device)))
+        return sums
+
+    def _as_partial_sums(self, problem: Problem, slices: int) -> Problem:
+        """M is outermost in memory, so that no stride depends on it."""
+        epilogue = bare_epilogue(problem.a.view.dtype)
+        dtype, (outer, inner) = accumulator_type(problem.a.view.dtype), problem.batch
+        columns = round_up(problem.n, WIDEST_ACCESS // dtype.itemsize)
+        out = self.scratch.take(dtype, (problem.m, outer * slices, inner, columns))
+        return replace(problem, out=out.permuted(1, 2, 0, 3), epilogue=epilogue)

@@ -1,36 +1,29 @@
 """The kernel launches that a call is made of. Every matrix here has two batch dimensions."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
+from pycutlass.model.epilogue import Source
 from pycutlass.model.kernel import Kernel
-from pycutlass.model.problem import Problem, Term
+from pycutlass.model.problem import Problem
 from pycutlass.model.view import View
-from pycutlass.planning.tails import Tails
+from pycutlass.planning.spec import Spec
 from pycutlass.planning.tiling import Tiling
-
-SCRATCH = "scratch"  # the slot of a call's temporary memory
-
-
-class Handover(NamedTuple):
-    """A balanced kernel's tails, and where their sums and flags go."""
-
-    tails: Tails
-    sums: View
-    flags: View
 
 
 @dataclass(frozen=True)
 class ProductStep:
     """Under split-K, slice s of outer batch i writes outer batch `i * slices + s` of `out`."""
 
-    kernel: Kernel
+    spec: Spec[Tiling]
     problem: Problem
-    tiling: Tiling
     slices: int
     slice_k: int
-    handover: Handover | None = None
     placed: bool = False
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.spec.kernel
 
 
 @dataclass(frozen=True)
@@ -44,14 +37,17 @@ class FinishStep:
 
 @dataclass(frozen=True)
 class PassStep:
-    """One pass over an operand, in units of the kernel's own, `across` of them to a row."""
+    """One pass over an operand, in units of the kernel's own, `across` of them to a row.
+
+    A block takes `block_units` in turn. If it `takes_patches`, they are one above another.
+    """
 
     kernel: Kernel
     source: View
     target: View
     across: int
-    blocks_per_matrix: int
-    block_units: int = 1
+    block_units: int
+    takes_patches: bool = False
     runs_beside: bool = False  # it may start before the pass ahead of it has ended
     scales: View | None = None  # quantize's second result
 
@@ -64,7 +60,7 @@ class PadStep:
     source: View
     target: View
     before: tuple[int, int]
-    fill: Term | None
+    fill: Source | None
     pixel_chunks: int
 
 
@@ -74,4 +70,4 @@ Step = ProductStep | FinishStep | PassStep | PadStep
 @dataclass(frozen=True)
 class Program:
     steps: tuple[Step, ...]
-    scratch_bytes: int = 0
+    scratch: Mapping[str, View] = field(default_factory=dict)  # temporary arrays, by slot

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
+from pycutlass.codegen.source import KernelSource
 from pycutlass.model.device import DeviceInfo
-from pycutlass.runtime.source import KernelSource
 
 TENSOR_MAP_BYTES = 128
 
@@ -16,8 +15,7 @@ TENSOR_MAP_BYTES = 128
 Launch = Callable[[int, int], None]
 
 
-@dataclass(frozen=True)
-class PixelWalk:
+class PixelWalk(NamedTuple):
     """Where an im2col map puts its windows' corners: from `lower` to `upper` past the last pixel.
 
     Each pair is x and then y.
@@ -28,8 +26,7 @@ class PixelWalk:
     steps: tuple[int, int]
 
 
-@dataclass(frozen=True)
-class TensorMapShape:
+class TensorMapShape(NamedTuple):
     """A four-dimensional tensor and the box that TMA moves, the contiguous dimension first.
 
     The box is `box[0]` elements by `box[1]` lines. Its lines, of 16, 32, 64 or 128 bytes, are

@@ -1,235 +1,259 @@
 """The Launcher: from one step of a program to a swizzled grid and a packed parameter block."""
 
 import ctypes
-from functools import lru_cache
+from abc import ABC, abstractmethod
 from math import prod
+from typing import Any, NamedTuple
 
+from pycutlass.codegen.source import source_of
 from pycutlass.model.errors import ArgumentValueError
-from pycutlass.model.kernel import Kernel
-from pycutlass.model.problem import Problem
+from pycutlass.model.rows import size_at, span_at
 from pycutlass.model.view import ceil_div
-from pycutlass.model.window import Window
 from pycutlass.planning.placement import order_of_places, placed_strips
-from pycutlass.planning.steps import FinishStep, Handover, PadStep, PassStep, ProductStep, Step
+from pycutlass.planning.steps import FinishStep, PadStep, PassStep, ProductStep, Step
 from pycutlass.planning.strips import Strips, cut_strips
-from pycutlass.planning.wgmma import WgmmaTiling
-from pycutlass.runtime import parameters
-from pycutlass.runtime.driver import Driver
-from pycutlass.runtime.parameter_block import ParameterBlock, Words
-from pycutlass.runtime.parameters import Divisor, Raster
-from pycutlass.runtime.source import KernelSource, instantiate
-from pycutlass.runtime.tensor_maps import set_tensor_maps
+from pycutlass.planning.wgmma import WgmmaSpec
+from pycutlass.runtime.driver import Driver, Launch
+from pycutlass.runtime.parameter_block import Bindings, ParameterBlock, divisor
+from pycutlass.runtime.tensor_maps import TensorMaps
 
 MOST_WORK_ITEMS = 2**31 - 1
 _PREFETCH_BYTES = 48 * 1024  # for each SM
 
 
-def layout_of(step: Step) -> type[ctypes.Structure]:
-    if isinstance(step, PassStep):
-        return parameters.PassParameters
-    if isinstance(step, PadStep):
-        return parameters.PadParameters
-    if isinstance(step, FinishStep):
-        return parameters.FinishParameters
-    if isinstance(step.tiling, WgmmaTiling):
-        return parameters.WarpSpecializedParameters
-    return parameters.MultistageParameters
+class Packed(NamedTuple):
+    """Call `launch(address, stream)`. The address is the block's, which must outlive it."""
+
+    launch: Launch
+    address: int
+    block: Any
+    blocks: int
 
 
-def source_of(step: Step) -> KernelSource:
-    return _source(step.kernel, layout_of(step))
+class Launcher(ABC):
+    """It packs what is fixed once, and the rest for each call. It chooses no kernel."""
 
+    _starts_early = True
 
-@lru_cache(maxsize=1024)
-def _source(kernel: Kernel, layout: type[ctypes.Structure]) -> KernelSource:
-    entry = f"pycutlass_{kernel.name}"
-    text = instantiate(entry, kernel.template, dict(kernel.constants), layout)
-    return KernelSource(
-        entry,
-        kernel.header,
-        text,
-        kernel.threads,
-        kernel.shared_bytes,
-        kernel.cluster_blocks,
-        kernel.waits_for_earlier_blocks,
-    )
+    def __init__(self, step: Step, driver: Driver) -> None:
+        self._driver, self._source = driver, source_of(step.kernel)
+        self._block = ParameterBlock(step.kernel.parameters)
 
-
-class Launcher:
-    """Call `launch(ctypes.addressof(pack(words)), stream)`. It chooses no kernel."""
-
-    def __init__(self, step: Step, driver: Driver, *, on_every_sm: bool = False) -> None:
-        self._driver, self._on_every_sm = driver, on_every_sm
-        self._block = ParameterBlock(layout_of(step))
+    @staticmethod
+    def of(step: Step, driver: Driver) -> "Launcher":
         if isinstance(step, PassStep):
-            self.blocks = self._lay_out_pass(step)
-        elif isinstance(step, PadStep):
-            self.blocks = self._lay_out_padding(step)
-        elif isinstance(step, FinishStep):
-            self.blocks = self._lay_out_finish(step)
-        else:
-            self.blocks = self._lay_out_product(step)
-        # Blocks that start early go to whichever SMs come free first.
-        is_placed = isinstance(step, ProductStep) and step.placed
-        self.launch = driver.prepare(source_of(step), self.blocks, starts_early=not is_placed)
+            return _PassLauncher(step, driver)
+        if isinstance(step, PadStep):
+            return _PadLauncher(step, driver)
+        if isinstance(step, FinishStep):
+            return _FinishLauncher(step, driver)
+        kind = PersistentLauncher if isinstance(step.spec, WgmmaSpec) else _ProductLauncher
+        return kind(step, driver)
 
-    def pack(self, words: Words) -> ctypes.Structure:
-        return self._block.filled(words, self._driver)
+    def pack(self, bindings: Bindings, rows: int = 0) -> Packed:
+        """`rows` is what ANY_ROWS stands for."""
+        fields = self._block.filled(bindings)
+        blocks = self._lay_out(fields, bindings, rows)
+        launch = self._driver.prepare(self._source, blocks, self._starts_early)
+        return Packed(launch, ctypes.addressof(fields), fields, blocks)
 
-    def _lay_out_pass(self, step: PassStep) -> int:
-        fields = self._block.fields
-        outer, inner, fields.rows, fields.columns = step.source.shape
+    @abstractmethod
+    def _lay_out(self, fields: Any, bindings: Bindings, rows: int) -> int:
+        """Fill in what depends on the rows, and return the number of blocks."""
+
+
+class _PassLauncher(Launcher):
+    def __init__(self, step: PassStep, driver: Driver) -> None:
+        super().__init__(step, driver)
+        self._step, fields = step, self._block.fields
         self._block.set_matrix(fields.source, step.source)
         self._block.set_matrix(fields.target, step.target)
         if step.scales:
             self._block.set_matrix(fields.scales, step.scales)
-        self._block.set_span(fields.readable, step.source)
-        fields.runs_beside = step.runs_beside
-        fields.across = Divisor.of(step.across)
-        fields.blocks_per_matrix = Divisor.of(step.blocks_per_matrix)
-        fields.inner_batches = Divisor.of(inner)
-        _within_limit(step.blocks_per_matrix * step.block_units)
-        return _within_limit(outer * inner * step.blocks_per_matrix)
+        fields.runs_beside, fields.columns = step.runs_beside, step.source.shape[-1]
+        fields.across, fields.inner_batches = divisor(step.across), divisor(step.source.shape[1])
 
-    def _lay_out_padding(self, step: PadStep) -> int:
+    def _lay_out(self, fields: Any, bindings: Bindings, rows: int) -> int:
+        step, source = self._step, self._step.source
+        (start, stop), base = span_at(source, rows), bindings[source.slot]
+        fields.readable = base + start, base + stop
+        fields.rows = height = size_at(source.shape[2], rows)
+        if step.takes_patches:
+            blocks = ceil_div(height, step.block_units) * step.across
+        else:
+            blocks = ceil_div(height * step.across, step.block_units)
+            _within_limit(blocks * step.block_units)
+        fields.blocks_per_matrix = divisor(blocks)
+        return _within_limit(source.shape[0] * source.shape[1] * blocks)
+
+
+class _PadLauncher(Launcher):
+    def __init__(self, step: PadStep, driver: Driver) -> None:
+        super().__init__(step, driver)
         fields = self._block.fields
         self._block.set_matrix(fields.source, step.source)
         self._block.set_matrix(fields.target, step.target)
         if step.fill:
-            self._block.set_vector(fields.fill, step.fill, is_integer=True)
+            self._block.set_vector(fields.fill, step.fill, "int32")
         fields.channel_stride = step.source.strides[-1]
         fields.height, fields.width, fields.channels = step.source.shape[2:]
         fields.top, fields.left = step.before
-        fields.chunks = Divisor.of(step.pixel_chunks)
-        fields.groups, fields.padded_height, fields.padded_width = map(
-            Divisor.of, step.target.shape[1:4]
+        fields.chunks, fields.groups, fields.padded_height, fields.padded_width = map(
+            divisor, (step.pixel_chunks, *step.target.shape[1:4])
         )
         fields.all_chunks = _within_limit(prod(step.target.shape[:4]) * step.pixel_chunks)
-        return ceil_div(fields.all_chunks, step.kernel.threads)
 
-    def _lay_out_finish(self, step: FinishStep) -> int:
-        fields = self._block.fields
-        if step.partial_sums:
-            self._block.set_matrix(fields.partial_sums, step.partial_sums)
-        fields.slices = step.slices
-        fields.raster = _raster(step.problem, self._strips(step.problem, step.tile))
-        self._block.set_epilogue(step.problem)
-        return int(fields.raster.work_items)
+    def _lay_out(self, fields: Any, bindings: Bindings, rows: int) -> int:
+        return ceil_div(fields.all_chunks, self._source.threads)
 
-    def _lay_out_product(self, step: ProductStep) -> int:
-        fields, problem, tiling = self._block.fields, step.problem, step.tiling
-        cluster_blocks = prod(tiling.cluster)
-        blocks_per_sm = tiling.blocks_per_sm(problem, self._driver.info)
-        together = tiling.places(self._driver.info) * blocks_per_sm
-        block = (tiling.m, tiling.result_columns(problem))
-        if problem.ends:
-            work_items = self._set_groups(problem, tiling.m, block[1] * tiling.cluster[1])
-        else:
-            strips = self._strips(problem, block, tiling.cluster, together, step.slices)
-            if step.placed:
-                strips = placed_strips(strips, together, cluster_blocks)
-            fields.raster = _raster(problem, strips, step.slices)
-            fields.raster.slice_k, fields.raster.k = min(step.slice_k, problem.k), problem.k
-            work_items = fields.raster.work_items
-        if problem.window:
-            fields.form.window = _window_fields(problem.window)
-        self._block.set_matrix(fields.a, problem.window.image if problem.window else problem.a)
-        self._block.set_matrix(fields.b, problem.b)
+
+class _TileLauncher(Launcher):
+    """For kernels whose work is tiles of the result, in the order of ptx/schedule/raster.cuh."""
+
+    def __init__(
+        self, step: ProductStep | FinishStep, driver: Driver, tile: tuple[int, int], slices: int = 1
+    ) -> None:
+        super().__init__(step, driver)
+        problem, raster = step.problem, self._block.fields.raster
         self._block.set_epilogue(problem)
-        if not isinstance(tiling, WgmmaTiling):
-            if problem.up:
-                self._block.set_matrix(fields.form.up, problem.up)
-            return work_items
-        set_tensor_maps(self._block, problem, tiling)
-        self._set_cache_policy(problem, tiling, min(work_items, together))
-        fields.tails.first_item = work_items
-        if step.handover:
-            self._set_tails(step.handover, tiling.k_bytes // problem.a.dtype.itemsize)
-        elif blocks_per_sm > 1 and not problem.ends:
-            fields.tails.helpers = self._place_holders(work_items, tiling)
-        elif not (problem.ends or self._on_every_sm):
-            # The fewest blocks that take no more waves. SMs left idle save the others power.
-            together = ceil_div(work_items, ceil_div(work_items, together))
-        clusters = min(work_items + int(fields.tails.helpers), together)
-        if step.placed:
-            order = order_of_places(clusters, fields.tails.helpers, strips, block, cluster_blocks)
-            fields.placement.is_used, fields.placement.places[:clusters] = True, order
-        return clusters * cluster_blocks
+        self._sizes, self._tile = (problem.m, problem.n), tile
+        self._layers = prod(problem.batch) * slices
+        self._slice_bytes = problem.a.format.bytes_of(problem.k) // slices
+        raster.inner_batches, raster.slices = divisor(problem.batch[1]), divisor(slices)
 
-    def _place_holders(self, work_items: int, tiling: WgmmaTiling) -> int:
-        """Idle blocks to put first, in a kernel that starts beside the one before it.
-
-        The first blocks go to the SMs which that kernel left empty, and such an SM has room for a
-        second. If both had work, it would take twice as long as the others.
-        """
-        places = tiling.places(self._driver.info)
-        return places - work_items if places < 2 * work_items < 2 * places else 0
-
-    def _set_groups(self, problem: Problem, tile_m: int, tile_n: int) -> int:
-        """Returns the most tiles that any ends could make, with the rows that none claims."""
-        field, ends = self._block.fields.form.groups, problem.ends
-        assert ends
-        self._block.set_address(field, "ends", ends)
-        field.stride, field.end_bytes, field.count = ends.strides[1], ends.dtype.itemsize, ends.size
-        field.rows, field.k = problem.m, problem.k
-        field.tiles_across = across = ceil_div(problem.n, tile_n)
-        return _within_limit((problem.m // tile_m + min(ends.size + 1, problem.m)) * across)
-
-    def _set_tails(self, handover: Handover, stage_k: int) -> None:
-        field, tails = self._block.fields.tails, handover.tails
-        self._block.set_address(field, "sums", handover.sums)
-        self._block.set_address(field, "flags", handover.flags)
-        field.count, field.helpers = tails.total, tails.helpers
-        field.first_item -= tails.tiles
-        field.tiles = Divisor.of(tails.tiles)
-        field.k_begin, field.k_length = tails.head * stage_k, tails.length * stage_k
-
-    def _set_cache_policy(self, problem: Problem, tiling: WgmmaTiling, clusters: int) -> None:
-        fields, out = self._block.fields, problem.out
-        fields.epilogue.out_overflows_l2 = (
-            problem.results * out.dtype.itemsize > self._driver.info.l2_bytes
-        )
-        fields.b_is_read_once = problem.tallest_group <= tiling.m * tiling.cluster_m
-        lines = tiling.n if fields.b_is_read_once else tiling.m + tiling.n
-        sharing_an_sm = ceil_div(clusters, tiling.places(self._driver.info))
-        fields.prefetch_k = _PREFETCH_BYTES // (sharing_an_sm * lines * problem.b.dtype.itemsize)
+    def _set_sizes(self, fields: Any, rows: int) -> tuple[int, int]:
+        epilogue, (m, n) = fields.epilogue, self._sizes
+        epilogue.m, epilogue.n = sizes = size_at(m, rows), size_at(n, rows)
+        return sizes
 
     def _strips(
-        self,
-        problem: Problem,
-        block: tuple[int, int],
-        cluster: tuple[int, int] = (1, 1),
-        together: int = 1,
-        slices: int = 1,
+        self, sizes: tuple[int, int], cluster: tuple[int, int] = (1, 1), together: int = 1
     ) -> Strips:
-        k_bytes = problem.k * problem.a.dtype.itemsize // slices
-        extents, l2_bytes = (problem.m, problem.n), self._driver.info.l2_bytes
-        return cut_strips(extents, k_bytes, block, cluster, together, l2_bytes)
+        l2_bytes = self._driver.info.l2_bytes
+        return cut_strips(sizes, self._slice_bytes, self._tile, cluster, together, l2_bytes)
+
+    def _set_raster(self, fields: Any, strips: Strips) -> int:
+        """Returns the number of work items."""
+        raster, (counts, side, width) = fields.raster, strips
+        tiles, length = counts[0] * counts[1], counts[1 - side]
+        raster.work_items = work_items = _within_limit(tiles * self._layers)
+        raster.tiles, raster.strip_tiles = divisor(tiles), divisor(width * length)
+        raster.whole_strips, left_over = divmod(counts[side], width)
+        raster.strip_width, raster.last_strip_width = divisor(width), divisor(left_over or width)
+        raster.strip_length, raster.strips_of_columns = length, side
+        return work_items
 
 
-def _raster(problem: Problem, strips: Strips, slices: int = 1) -> Raster:
-    counts, side, width, length = *strips, strips.length
-    return Raster(
-        work_items=_within_limit(prod(counts) * prod(problem.batch) * slices),
-        tiles=Divisor.of(prod(counts)),
-        inner_batches=Divisor.of(problem.batch[1]),
-        slices=Divisor.of(slices),
-        strip_tiles=Divisor.of(width * length),
-        strip_width=Divisor.of(width),
-        last_strip_width=Divisor.of(counts[side] % width or width),
-        whole_strips=counts[side] // width,
-        strip_length=length,
-        strips_of_columns=side,
-    )
+class _FinishLauncher(_TileLauncher):
+    def __init__(self, step: FinishStep, driver: Driver) -> None:
+        super().__init__(step, driver, step.tile)
+        self._block.fields.slices = step.slices
+        if step.partial_sums:
+            self._block.set_matrix(self._block.fields.partial_sums, step.partial_sums)
+
+    def _lay_out(self, fields: Any, bindings: Bindings, rows: int) -> int:
+        return self._set_raster(fields, self._strips(self._set_sizes(fields, rows)))
 
 
-def _window_fields(window: Window) -> parameters.Window:
-    _, groups, height, width, channels = window.image.shape
-    return parameters.Window(
-        *map(Divisor.of, (*window.output[::-1], channels, window.filters.shape[3])),
-        *(height, width, *window.before, *window.stride, *window.dilation),
-        groups * channels,
-    )
+class _ProductLauncher(_TileLauncher):
+    """A block for each tile."""
+
+    def __init__(self, step: ProductStep, driver: Driver) -> None:
+        spec, problem, tiling = step.spec, step.problem, step.spec.tiling
+        super().__init__(step, driver, (tiling.m, spec.result_columns), step.slices)
+        self._step, fields = step, self._block.fields
+        self._places = driver.info.resident_clusters(tiling.cluster_blocks)
+        self._together = self._places * spec.blocks_per_sm
+        fields.raster.slice_k, fields.raster.k = min(step.slice_k, problem.k), problem.k
+        window = problem.a.window
+        self._block.set_matrix(fields.a, window.image if window else problem.a.view)
+        for field, weight in zip(fields.weights, problem.weights, strict=False):
+            self._block.set_matrix(field, weight.view)
+        if window:
+            _, groups, height, width, channels = window.image.shape
+            fields.window = (
+                *map(divisor, (*window.output[::-1], channels, window.filters.shape[3])),
+                *(height, width, *window.before, *window.stride, *window.dilation),
+                groups * channels,
+            )
+        if ends := problem.ends:
+            field = fields.groups
+            self._block.set_address(field, "ends", ends)
+            field.stride, field.end_bytes = ends.strides[1], ends.dtype.itemsize
+            field.count, field.k = ends.size, problem.k
+            field.tiles_across = ceil_div(problem.n, spec.result_columns * tiling.cluster[1])
+
+    def _lay_out(self, fields: Any, bindings: Bindings, rows: int) -> int:
+        sizes = self._set_sizes(fields, rows)
+        if self._step.problem.ends:
+            return self._set_groups(fields, sizes[0])
+        return self._set_raster(fields, self._strips(sizes, together=self._together))
+
+    def _set_groups(self, fields: Any, m: int) -> int:
+        """Returns the most tiles that any ends could make, with the rows that none claims."""
+        groups = fields.groups
+        groups.rows = m
+        return _within_limit((m // self._tile[0] + min(groups.count + 1, m)) * groups.tiles_across)
+
+
+class PersistentLauncher(_ProductLauncher):
+    """No more blocks than can run at once. Each takes one tile after another."""
+
+    def __init__(self, step: ProductStep, driver: Driver, on_every_sm: bool = False) -> None:
+        super().__init__(step, driver)
+        assert isinstance(step.spec, WgmmaSpec)
+        self._maps, self._on_every_sm = (
+            TensorMaps(self._block, step.problem, step.spec),
+            on_every_sm,
+        )
+        self._cluster, self._cluster_blocks = (
+            step.spec.tiling.cluster,
+            step.spec.tiling.cluster_blocks,
+        )
+        self._starts_early = not step.placed  # blocks that do go to whichever SMs come free first
+        problem = step.problem
+        self._groups = problem.batch[1] if problem.ends else 0
+        self._result_bytes = (
+            1 if problem.ends else prod(problem.batch)
+        ) * problem.out.dtype.itemsize
+        self._prefetch_values = _PREFETCH_BYTES // problem.b.view.dtype.itemsize
+
+    def _lay_out(self, fields: Any, bindings: Bindings, rows: int) -> int:
+        self._maps.fill(fields, bindings, rows, self._driver)
+        sizes, together = self._set_sizes(fields, rows), self._together
+        if self._groups:
+            clusters = min(self._set_groups(fields, sizes[0]), together)
+            self._set_cache_policy(fields, sizes, clusters)
+            return clusters * self._cluster_blocks
+        strips = self._strips(sizes, self._cluster, together)
+        if self._step.placed:
+            strips = placed_strips(strips, together, self._cluster_blocks)
+        items = self._set_raster(fields, strips)
+        clusters = min(items, together)
+        self._set_cache_policy(fields, sizes, clusters)
+        if together > self._places:
+            # The first blocks go to the SMs which the kernel before left empty, and such an SM has
+            # room for a second. If both had work, it would take twice as long as the others.
+            if self._places < 2 * items < 2 * self._places:
+                fields.placement.idle_clusters, clusters = self._places - items, self._places
+        elif not self._on_every_sm:
+            # The fewest blocks that take no more waves. SMs left idle save the others power.
+            clusters = ceil_div(items, ceil_div(items, together))
+        if self._step.placed:
+            placement = fields.placement
+            order = order_of_places(clusters, strips, self._tile, self._cluster_blocks)
+            placement.is_used = True
+            ctypes.memmove(placement.places, order, clusters)
+        return clusters * self._cluster_blocks
+
+    def _set_cache_policy(self, fields: Any, sizes: tuple[int, int], clusters: int) -> None:
+        (m, n), tiling = sizes, self._step.spec.tiling
+        fields.epilogue.out_overflows_l2 = m * n * self._result_bytes > self._driver.info.l2_bytes
+        # One group may have twice the mean number of rows.
+        tallest = min(m, 2 * ceil_div(m, self._groups)) if self._groups else m
+        fields.b_is_read_once = is_read_once = tallest <= tiling.m * self._cluster[0]
+        lines = tiling.n if is_read_once else tiling.m + tiling.n
+        fields.prefetch_k = self._prefetch_values // (ceil_div(clusters, self._places) * lines)
 
 
 def _within_limit(work_items: int) -> int:

@@ -1,38 +1,72 @@
 """The wgmma family's tensor maps, whose boxes are those of ptx/load and ptx/epilogue."""
 
+import ctypes
+from functools import lru_cache
+from typing import Any, NamedTuple
+
 from pycutlass.model.problem import Problem
+from pycutlass.model.rows import ANY_ROWS
 from pycutlass.model.view import View
 from pycutlass.model.window import Window
 from pycutlass.planning.tma import BLOCK_K_BYTES, window_corners, window_line_bytes
-from pycutlass.planning.wgmma import WgmmaTiling
-from pycutlass.runtime.driver import PixelWalk, TensorMapShape
-from pycutlass.runtime.parameter_block import ParameterBlock
+from pycutlass.planning.wgmma import WgmmaSpec
+from pycutlass.runtime.driver import TENSOR_MAP_BYTES, Driver, PixelWalk, TensorMapShape
+from pycutlass.runtime.parameter_block import Bindings, ParameterBlock
 
 
-def set_tensor_maps(block: ParameterBlock, problem: Problem, tiling: WgmmaTiling) -> None:
-    fields, tf32 = block.fields, tiling.rounds_to_tf32(problem)
-    a, b = tiling.readings(problem)
-    columns = tiling.result_columns(problem)
-    operands = [(fields.b_maps, problem.b, b, columns, tiling.cluster_m)]
-    if problem.up:
-        operands.append((fields.form.up, problem.up, b, columns, tiling.cluster_m))
-    if window := problem.window:
-        block.set_map(fields.a_maps[0], window.image, _pixels(window, tiling.m, tf32))
-    else:
-        operands.append((fields.a_maps, problem.a, a, tiling.m, tiling.cluster_n))
-    for (whole, edge), operand, reading, rows, sharers in operands:
-        view, lines = (operand, rows) if reading.k_major else (operand.transposed(), 64)
-        share = lines // sharers
-        block.set_map(whole, view, _boxes(view, BLOCK_K_BYTES, share, tf32))
-        if reading.k_major and (left_over := view.shape[-2] % share):
-            block.set_map(edge, view, _boxes(view, BLOCK_K_BYTES, left_over, tf32))
-    out, size = problem.out, problem.out.dtype.itemsize
-    if tiling.store_width(problem) == "tma":
-        line_bytes = tiling.piece_columns(problem, size) * size
-        block.set_map(fields.out_map, out, _boxes(out, line_bytes, 16))
-    elif tiling.store_width(problem) == "tma_columns":
-        line_bytes = min(min(tiling.m, 64) * size, 128)
-        block.set_map(fields.out_map, out, _boxes(out.transposed(), line_bytes, 8))
+class _Map(NamedTuple):
+    position: int
+    edge_position: int  # of a second map, with a shorter box for the last lines; or else 0
+    view: View
+    shape: TensorMapShape
+
+
+class TensorMaps:
+    def __init__(self, block: ParameterBlock, problem: Problem, spec: WgmmaSpec) -> None:
+        fields, tiling, tf32 = block.fields, spec.tiling, spec.rounds_to_tf32
+        self._maps: list[_Map] = []
+
+        def add(field: Any, view: View, shape: TensorMapShape, edge: Any = None) -> None:
+            edge_position = block.position(edge) if edge else 0
+            self._maps.append(_Map(block.position(field), edge_position, view, shape))
+
+        def add_operand(maps: Any, view: View, by_rows: bool, rows: int, sharers: int) -> None:
+            view, lines = (view, rows) if by_rows else (view.transposed(), 64)
+            shape = _boxes(view, BLOCK_K_BYTES, lines // sharers, tf32)
+            add(maps.whole, view, shape, maps.edge if by_rows else None)
+
+        a, *weights = spec.layouts
+        if window := problem.a.window:
+            add(fields.a_maps.whole, window.image, _pixels(window, tiling.m, tf32))
+        else:
+            add_operand(fields.a_maps, problem.a.view, a.by_rows, tiling.m, tiling.cluster_n)
+        for maps, weight, layout in zip(fields.weight_maps, problem.weights, weights, strict=False):
+            add_operand(maps, weight.view, layout.by_rows, spec.result_columns, tiling.cluster_m)
+        out, size = problem.out, problem.out.dtype.itemsize
+        if spec.store_width == "tma":
+            add(fields.out_map, out, _boxes(out, spec.subtile_columns * size, 16))
+        elif spec.store_width == "tma_columns":
+            line_bytes = min(min(tiling.m, 64) * size, 128)
+            add(fields.out_map, out, _boxes(out.transposed(), line_bytes, 8))
+
+    def fill(self, block: ctypes.Structure, bindings: Bindings, rows: int, driver: Driver) -> None:
+        memory = memoryview(block).cast("B")
+        for position, edge_position, view, shape in self._maps:
+            base = bindings[view.slot] + view.offset
+            size, extents, strides, box, tf32, walk = shape
+            if extents[1] == ANY_ROWS:
+                extents = (extents[0], rows, extents[2], extents[3])
+                shape = TensorMapShape(size, extents, strides, box, tf32, walk)
+            memory[position : position + TENSOR_MAP_BYTES] = _encoded(driver, shape, base)
+            if edge_position and (left_over := extents[1] % box[1]):
+                edge = TensorMapShape(size, extents, strides, (box[0], left_over), tf32, walk)
+                encoded = _encoded(driver, edge, base)
+                memory[edge_position : edge_position + TENSOR_MAP_BYTES] = encoded
+
+
+@lru_cache(maxsize=2048)
+def _encoded(driver: Driver, shape: TensorMapShape, base: int) -> bytes:
+    return driver.encode_tensor_map(shape, base)
 
 
 def _boxes(view: View, line_bytes: int, lines: int, tf32: bool = False) -> TensorMapShape:

@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pycutlass.model.device import DeviceInfo
+from pycutlass.model.epilogue import Operation, nodes_of
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.problem import Problem
+from pycutlass.model.rows import ANY_ROWS
 from pycutlass.model.view import WIDEST_ACCESS, View
 from pycutlass.planning.choose import choose
 from pycutlass.runtime.atomic import write_atomically
@@ -57,18 +59,20 @@ def tuning_path(device: DeviceInfo) -> Path:
 
 def problem_key(problem: Problem) -> str:
     """All that decides which kernel is fastest. It is part of the file's format."""
-    matrices = {"a": problem.a, "b": problem.b.transposed(), "out": problem.out}
-    flags = {"tf32": problem.may_round_to_tf32, "fast_accum": problem.fast_accum}
+    matrices = {"a": problem.a.view, "b": problem.b.view.transposed(), "out": problem.out}
+    tf32 = problem.a.format.multiplies_as == "tfloat32"
+    flags = {"tf32": tf32, "fast_accum": problem.fast_accum}
+    nodes = nodes_of(problem.epilogue.root)
+    functions = " ".join(node.function for node in nodes if isinstance(node, Operation))
     sizes = (*(size for size in problem.batch if size != 1), problem.m, problem.n, problem.k)
     words = [
         "x".join(map(str, sizes)),
         *(f"{name}={view.dtype.name}:{_order(view)}" for name, view in matrices.items()),
-        # A packed weight brings its sums along, which changes nothing in the product's kernel.
-        *sorted(problem.terms.keys() - {"column_sum"}),
-        problem.activation,
+        *sorted(problem.epilogue.sources.keys() - {"beta"}),
+        *re.findall(r"Activation::(\w+)", functions),
         *(name for name, is_set in flags.items() if is_set),
     ]
-    return " ".join(filter(None, words))
+    return " ".join(words)
 
 
 def _order(view: View) -> str:
@@ -78,17 +82,19 @@ def _order(view: View) -> str:
     return order if max(row, column) == WIDEST_ACCESS else f"{order}:unaligned"
 
 
+def tuned_rows(problem: Problem, device: DeviceInfo) -> frozenset[int]:
+    """For a problem with ANY_ROWS, the numbers of rows for which a kernel was kept."""
+    table = _current_table(problem, device)
+    if not (table and table.winners):
+        return frozenset()
+    rest = problem_key(problem).removeprefix(f"{ANY_ROWS}x")
+    keys = (key.partition("x") for key in table.winners)
+    return frozenset(int(m) for m, _, tail in keys if tail == rest and m.isdecimal())
+
+
 def tuned_kernel(problem: Problem, device: DeviceInfo) -> str | None:
-    if not problem.is_plain:  # its key would be that of a plain product
-        return None
-    path = tuning_path(device)
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    table = _table(path, (status.st_ino, status.st_mtime_ns, status.st_size))
-    key = problem_key(problem)
-    if key not in table.winners:
+    table = _current_table(problem, device)
+    if not table or (key := problem_key(problem)) not in table.winners:
         return None
     kernel: str = table.winners[key]["kernel"]
     try:
@@ -97,6 +103,17 @@ def tuned_kernel(problem: Problem, device: DeviceInfo) -> str | None:
         table.warn_once(f"entries whose kernels cannot run are ignored, such as {kernel!r}")
         return None
     return kernel
+
+
+def _current_table(problem: Problem, device: DeviceInfo) -> _Table | None:
+    if not problem.is_plain:  # its key would be that of a plain product
+        return None
+    path = tuning_path(device)
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return _table(path, (status.st_ino, status.st_mtime_ns, status.st_size))
 
 
 @lru_cache(maxsize=16)

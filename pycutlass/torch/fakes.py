@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from pycutlass.model.errors import ArgumentValueError
-from pycutlass.model.type_rules import result_type
+from pycutlass.model.formulate.type_rules import result_type
 from pycutlass.model.types import parse_type
-from pycutlass.model.view import Number, Operand, View
+from pycutlass.model.view import Argument, Number, View
 
 
 def gemm(a: Any, b: Any, **arguments: Any) -> Any:
@@ -84,7 +84,7 @@ def _product_shape(**operands: Any) -> tuple[Any, ...]:
 
 
 def _result_type(leading: Any, arguments: Mapping[str, Any]) -> Any:
-    operands: dict[str, Operand] = {
+    operands: dict[str, Argument] = {
         name: View.dense(name, parse_type(name, value.dtype), ())
         for name, value in arguments.items()
         if isinstance(value, torch.Tensor)

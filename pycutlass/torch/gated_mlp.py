@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
-from pycutlass.model.problem import ACTIVATIONS
+from pycutlass.model.formulate.formula import ACTIVATIONS
 from pycutlass.torch.linear import Linear, quantized_rows
 
 

@@ -17,20 +17,20 @@ _GEMM = """(
     Tensor? zero_point_a=None, Tensor? zero_point_b=None, Tensor? bias=None,
     Tensor? out_scale=None, Tensor? out_zero_point=None,
     *, Scalar alpha=1, Scalar beta=1, str? activation=None, ScalarType? out_dtype=None,
-    bool allow_tf32=False, bool fast_accum=False
+    bool allow_tf32=False, bool fast_accum=False, bool batch_invariant=False
 ) -> Tensor"""
 _GATED_GEMM = """(
     Tensor x, Tensor w_gate, Tensor w_up, Tensor? scale_x=None, Tensor? scale_gate=None,
     Tensor? scale_up=None, Tensor? bias_gate=None, Tensor? bias_up=None,
     Tensor? out_scale=None, Tensor? out_zero_point=None,
     *, str activation="silu", ScalarType? out_dtype=None,
-    bool allow_tf32=False, bool fast_accum=False
+    bool allow_tf32=False, bool fast_accum=False, bool batch_invariant=False
 ) -> Tensor"""
 _GROUPED_GEMM = """(
     Tensor a, Tensor b, Tensor ends, Tensor? scale_a=None, Tensor? scale_b=None, Tensor? bias=None,
     Tensor? out_scale=None, Tensor? out_zero_point=None,
     *, Scalar alpha=1, str? activation=None, ScalarType? out_dtype=None,
-    bool allow_tf32=False, bool fast_accum=False
+    bool allow_tf32=False, bool fast_accum=False, bool batch_invariant=False
 ) -> Tensor"""
 _CONV2D = """(
     Tensor x, Tensor w, Tensor? c=None, Tensor? scale_x=None, Tensor? scale_w=None,

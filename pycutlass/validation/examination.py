@@ -9,11 +9,10 @@ from functools import partial
 from time import monotonic
 from typing import TypeVar
 
+from pycutlass.codegen.source import KernelSource, source_of
 from pycutlass.model.view import ceil_div
 from pycutlass.runtime.arrays.device_array import Buffer
 from pycutlass.runtime.driver import Driver
-from pycutlass.runtime.launcher import source_of
-from pycutlass.runtime.source import KernelSource
 from pycutlass.validation.burn.kernels import ProductPlan
 from pycutlass.validation.burn.loop import BurnIn
 from pycutlass.validation.burn.paths import BURN_PATHS
@@ -114,7 +113,7 @@ class Examination:
         for case in self._from_own_place(self._cases):
             self._send(Progress("planning", 0, 1))
             for trial in trials_of(case, self._driver):
-                yield from map(source_of, trial.program(nowhere).steps)
+                yield from (source_of(step.kernel) for step in trial.program(nowhere).steps)
 
     def _from_own_place(self, checks: list[_Check]) -> list[_Check]:
         """Each card starts at another place in a list, and finds the rest in the disk cache."""

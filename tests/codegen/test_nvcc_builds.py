@@ -8,17 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from cards import CARDS, planned_for
 
-from pycutlass.model.arguments import Options
+from pycutlass.codegen.source import source_of
 from pycutlass.model.errors import CompileError
-from pycutlass.model.formulate_conv import Convolution
-from pycutlass.model.formulate_gated import formulate_gated
-from pycutlass.model.formulate_grouped import formulate_grouped
+from pycutlass.model.formulate.arguments import Options
+from pycutlass.model.formulate.conv import Convolution
+from pycutlass.model.formulate.gated import formulate_gated
+from pycutlass.model.formulate.grouped import formulate_grouped
 from pycutlass.model.types import INT8, INT32
 from pycutlass.model.view import View
 from pycutlass.planning.choose import choose
 from pycutlass.planning.program import build_program
 from pycutlass.runtime.cuda import nvcc
-from pycutlass.runtime.launcher import source_of
 
 LAYER = {"vectors": ("scale_a", "scale_b", "bias"), "out_dtype": "bfloat16"}
 RING = ("cp.async.cg", "cp.async.commit_group", "cp.async.wait_group")
@@ -81,7 +81,9 @@ def builds(compiler, tmp_path_factory):
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         yield [
             [
-                pool.submit(build, compiler, tmp_path_factory.mktemp(arch), arch, source_of(step))
+                pool.submit(
+                    build, compiler, tmp_path_factory.mktemp(arch), arch, source_of(step.kernel)
+                )
                 for step in planned_for(arch, dtype, **call)[1].steps
             ]
             for arch, dtype, call, _ in BUILDS
@@ -134,7 +136,7 @@ GATED["x"] = int8("x", 4096, 4096)
 def test_layers_build_without_spills(compiler, tmp_path, arch, formulator, operands, instruction):
     problem, card = formulator(operands, Options("silu"))[0].simplified(), CARDS[arch]
     for step in build_program(problem, choose(problem, card, None), card).steps:
-        ptx, report = build(compiler, tmp_path, arch, source_of(step))
+        ptx, report = build(compiler, tmp_path, arch, source_of(step.kernel))
         assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}, report
     assert instruction in ptx
 

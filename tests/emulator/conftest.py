@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import pytest
 
+from pycutlass.codegen.source import KernelSource
 from pycutlass.emulator.driver import EmulatorDriver
 from pycutlass.runtime.driver import TensorMapShape
-from pycutlass.runtime.source import KernelSource
 
 WORDS = 1024
 

@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from pycutlass.codegen.parameters import PTX_FOLDER
+from pycutlass.codegen.source import folder_digest
 from pycutlass.emulator import compiler
 from pycutlass.emulator.driver import EmulatorDriver
 from pycutlass.model.errors import CompileError, DeviceError, DeviceMemoryError
 from pycutlass.runtime.driver import TensorMapShape
-from pycutlass.runtime.source import PTX_FOLDER, folder_digest
 
 
 @pytest.fixture
@@ -78,7 +79,7 @@ def test_a_tensor_map_that_the_real_driver_refuses_is_refused(changes, base, mes
     shape = TensorMapShape(1, (64, 64, 1, 1), (64, 0, 0), (16, 256))
     assert len(EmulatorDriver().encode_tensor_map(shape, 256)) == 128
     with pytest.raises(DeviceError, match=message):
-        EmulatorDriver().encode_tensor_map(replace(shape, **changes), base)
+        EmulatorDriver().encode_tensor_map(shape._replace(**changes), base)
 
 
 def test_python_threads_share_drivers_and_the_machine(both_orders):

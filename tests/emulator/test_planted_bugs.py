@@ -8,16 +8,14 @@ import numpy as np
 import pytest
 
 import pycutlass
+from pycutlass.codegen.parameters import PTX_FOLDER
 from pycutlass.emulator.driver import EmulatorDriver
 from pycutlass.model.errors import DeviceError
-from pycutlass.runtime.source import PTX_FOLDER
 
 SIMT = "simt_64x64x64_warp32x32"
 MMA = "mma_64x64x128_warp32x32"
 WGMMA = "wgmma_128x128x128_cooperative"
 CLUSTERED = "wgmma_128x128x128_cooperative_cluster2x1"
-BALANCED = "wgmma_128x192x128_cooperative_balanced"
-ONE_BALANCED_TILE = "wgmma_256x144x128_cooperative_balanced"  # its several tails lap the ring
 SWAPPED = "wgmma_128x128x128_cooperative_swapped"
 WRONG_ANSWER = "wrong answer"
 
@@ -32,7 +30,7 @@ class Bug:
 
 
 MULTISTAGE, SPECIALIZED = "mainloop/multistage.cuh", "mainloop/warp_specialized.cuh"
-STORE, COLUMN_STORE = "epilogue/piece_store.cuh", "epilogue/column_store.cuh"
+STORE, COLUMN_STORE = "epilogue/subtile_store.cuh", "epilogue/column_store.cuh"
 COPY_WAIT = r"isa::cp_async_wait_group<stages - 2>\(\);"
 RING_BARRIER = r"isa::sync_block\(\);(?=\s+filling =)"
 
@@ -58,22 +56,11 @@ BUGS = {
         "rows",
         "store_global .* outside every allocation",
     ),
-    "flag never raised": Bug(
-        BALANCED,
-        "epilogue/handover.cuh",
-        r"isa::raise_flag\(flag_, raised\(\)\);",
-        symptom="no earlier block raised",
-    ),
-    "tail's sums read before they land": Bug(
-        BALANCED,
-        SPECIALIZED,
-        r"isa::mbarrier_wait\(&barriers_\.full\[stage_\], lap_\);(?=\s+read)",
-        symptom="exited before a wait covered a tma_load",
-    ),
     "stage given back with its reads unfenced": Bug(
-        ONE_BALANCED_TILE,
+        WGMMA,
         SPECIALIZED,
-        r"isa::fence_async_proxy\(\);",
+        r"if \(!is_full\) isa::mbarrier_wait\(&barriers_\.full\[stage_\], lap_\);",
+        r"\g<0> isa::load_shared<uint32>(ring_ + stage_ * Stage::bytes);",
         symptom="tma_load .* no proxy fence",
     ),
     "results sent with their writes unfenced": Bug(
@@ -106,7 +93,7 @@ BUGS = {
         r"isa::tma_store_wait<buffers - 1>\(\);",
         symptom="changed between a tma_store and its wait",
     ),
-    "pooled piece sent half written": Bug(
+    "pooled subtile sent half written": Bug(
         SWAPPED,
         COLUMN_STORE,
         r"isa::sync_warps<warps>\(warp_ / warps\);",
@@ -131,9 +118,8 @@ BUGS = {
 def symptoms(kernel, ptx_folder):
     """What goes wrong, in each order of threads, on a ragged product that laps every ring."""
     random = np.random.default_rng(0)
-    k = 6416 if kernel == ONE_BALANCED_TILE else 1296
-    a = random.integers(-128, 128, (150, k), np.int8)
-    b = random.integers(-128, 128, (136, k), np.int8).T
+    a = random.integers(-128, 128, (150, 1296), np.int8)
+    b = random.integers(-128, 128, (136, 1296), np.int8).T
     expected = a.astype(np.int64) @ b
     seen = []
     for reverse in (False, True):

@@ -48,7 +48,7 @@ def cases():
     for name in ("128x128x128_pingpong", "64x72x256_solo_cluster4x1_placed"):
         yield Case(f"wgmma_{name}", "float8_e4m3fn", "float8_e4m3fn", "bfloat16")
     yield Case("wgmma_128x128x128_cooperative_cluster2x1")
-    yield Case("wgmma_128x128x128_cooperative_balanced", out="bfloat16", epilogue="linear")
+    yield Case("wgmma_128x128x128_cooperative_placed", out="bfloat16", epilogue="linear")
     yield Case("wgmma_128x144x128_cooperative_cluster1x2_swapped", odd_columns=True)
     for name in ("192x168x128_cooperative_cluster2x1", "256x88x128_cooperative_swapped_placed"):
         yield Case(f"wgmma_{name}", "bfloat16", "bfloat16", "bfloat16")

@@ -24,7 +24,6 @@ KERNELS = (
     "wgmma_16x32x256_solo",
     "wgmma_64x64x256_solo_split2",
     "wgmma_128x128x128_pingpong_cluster2x1",
-    "wgmma_128x128x128_cooperative_balanced",
     "wgmma_128x128x128_cooperative_swapped",
     "wgmma_128x128x128_cooperative_placed",
 )

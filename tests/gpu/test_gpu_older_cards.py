@@ -7,11 +7,11 @@ from cards import CARDS
 from operations import OPERATIONS
 
 import pycutlass
-from pycutlass.validation.conformance.cases import all_cases
+from pycutlass.validation.conformance.cases import listed_cases
 from pycutlass.validation.conformance.trials import run_case
 
 OLDER = ("sm_75", "sm_80", "sm_89")
-CASES = [(arch, case) for arch in OLDER for case in all_cases() if case.runs_on(CARDS[arch])]
+CASES = [(arch, case) for arch in OLDER for case in listed_cases() if case.runs_on(CARDS[arch])]
 
 
 @cache

@@ -109,6 +109,7 @@ def test_dropped_results_on_a_named_stream_are_reused(torch, stall, naming):
     stall(side)
     for _ in range(12):
         gemm(x.clone(), pack(w.T) if _ == 11 else w.T, stream=named)
+        torch.cuda.current_stream().synchronize()  # which may use the result, so reuse waits for it
     assert torch.cuda.memory_allocated() == allocated
     assert torch.cuda.memory_reserved() - reserved < 4 * 8192 * 8192 * 2
     torch.cuda.synchronize()

@@ -133,9 +133,9 @@ def test_split_k_replays_in_a_graph_with_the_same_bits(gpu, torch):
         torch.testing.assert_close(eager.double(), x.double() @ w.T.double(), atol=0.02, rtol=0)
 
 
-def test_a_balanced_kernel_gives_the_same_bits_in_replays_and_on_two_streams(hopper_gpu, torch):
+def test_a_split_kernel_gives_the_same_bits_in_replays_and_on_two_streams(hopper_gpu, torch):
     x, w = (torch.randn(n, 8192, device="cuda").bfloat16() for n in (777, 3584))
-    kernel = "wgmma_128x256x128_cooperative_cluster2x1_balanced"
+    kernel = "wgmma_128x256x128_cooperative_cluster2x1_split3"
     planned = pycutlass.plan(x, w.T, out_dtype="float32", kernel=kernel)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

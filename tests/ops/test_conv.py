@@ -143,7 +143,7 @@ def test_channels_last_arrays_take_one_launch_and_no_scratch(monkeypatch, channe
     w = np.empty((128, taps, taps, channels), np.int8).transpose(0, 3, 1, 2)
     call = prepare(x, w, padding=taps // 2, device=driver)
     assert [type(step) for step in call.program.steps] == [ProductStep]
-    assert (call.program.scratch_bytes, call.choice.tiling.family) == (0, family)
+    assert (call.program.scratch, call.choice.tiling.family) == ({}, family)
 
 
 @pytest.mark.parametrize(

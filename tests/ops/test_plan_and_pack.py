@@ -26,7 +26,13 @@ def test_a_plan_runs_nothing_until_it_is_called(driver, random):
 def test_a_plan_has_compiled_all_that_it_needs(emulator, random, monkeypatch):
     a, b = operands(random, 23, 32, 41)
     planned = pycutlass.plan(a, b, device=emulator)
-    monkeypatch.setattr(emulator, "prepare", lambda *_: pytest.fail("a kernel was loaded late"))
+    prepare = emulator.prepare
+
+    def prepare_again(source, *grid):
+        assert emulator.has_loaded(source), "a kernel was loaded late"
+        return prepare(source, *grid)
+
+    monkeypatch.setattr(emulator, "prepare", prepare_again)
     assert_equal(planned(a, b), product(a, b))
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from support import SIMT, assert_equal, assert_passes_check, operands, product
 
-from pycutlass.model.problem import ACTIVATIONS
+from pycutlass.model.formulate.formula import ACTIVATIONS
 from pycutlass.ops.gemm import prepare
 from pycutlass.validation.conformance.operands import random_matrix
 
@@ -102,7 +102,7 @@ def test_vectors_take_every_type(gemm, random, dtype):
 )
 def test_the_result_type(emulator, random, dtype, arguments, expected):
     call = prepare(*operands(random, dtype=dtype), **arguments, device=emulator)
-    assert call.result.dtype == expected
+    assert call.result_type == expected
 
 
 def test_an_integer_epilogue_is_exact_and_saturates(gemm):

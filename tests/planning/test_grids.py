@@ -1,7 +1,6 @@
 """How many blocks a wgmma kernel starts, and whose work each one does."""
 
 from collections import defaultdict
-from types import SimpleNamespace
 
 import pytest
 from cards import CARDS, planned_for
@@ -13,26 +12,32 @@ from pycutlass.planning.strips import Strips, cut_strips
 from pycutlass.runtime.launcher import Launcher
 
 
-def launcher_of(kernel, m, n, k=4096):
-    """Its `launch` is the options that the driver was given."""
+class Card:
+    """A launch of its is only whether that may start early."""
+
+    info = CARDS["sm_90a"]
+
+    def prepare(self, source, blocks, starts_early):
+        return starts_early
+
+    def encode_tensor_map(self, shape, base):
+        return bytes(128)
+
+
+def packed_for(kernel, m, n, k=4096):
     (step,) = planned_for("sm_90a", "int8", m, n, k, kernel=kernel)[1].steps
-    card = SimpleNamespace(
-        info=CARDS["sm_90a"],
-        prepare=lambda source, blocks, **options: options,
-        encode_tensor_map=lambda shape, base: bytes(128),
-    )
-    return Launcher(step, card)
+    return Launcher.of(step, Card()).pack(defaultdict(int))
 
 
 def test_a_grid_is_the_smallest_that_takes_no_more_waves():
-    assert launcher_of("wgmma_128x256x128_cooperative", 4096, 4096).blocks == 128
-    assert launcher_of("wgmma_128x256x128_cooperative_cluster2x1", 4096, 1280).blocks == 80
-    assert launcher_of("wgmma_64x64x128_solo_cluster4x1", 256, 31 * 64).blocks == 64
+    assert packed_for("wgmma_128x256x128_cooperative", 4096, 4096).blocks == 128
+    assert packed_for("wgmma_128x256x128_cooperative_cluster2x1", 4096, 1280).blocks == 80
+    assert packed_for("wgmma_64x64x128_solo_cluster4x1", 256, 31 * 64).blocks == 64
 
 
 def test_small_blocks_that_nearly_fill_the_card_hold_the_other_places():
-    assert launcher_of("wgmma_16x48x256_solo", 1, 6144).blocks == 132
-    assert launcher_of("wgmma_16x48x256_solo", 1, 480).blocks == 10
+    assert packed_for("wgmma_16x48x256_solo", 1, 6144).blocks == 132
+    assert packed_for("wgmma_16x48x256_solo", 1, 480).blocks == 10
 
 
 def test_idle_blocks_leave_the_result_alone(hopper, random):
@@ -42,27 +47,25 @@ def test_idle_blocks_leave_the_result_alone(hopper, random):
 
 @pytest.mark.parametrize("placed", [False, True])
 def test_only_a_placed_kernel_trades_places_and_waits_for_an_idle_gpu(placed):
-    launcher = launcher_of("wgmma_128x128x128_cooperative" + "_placed" * placed, 1024, 2048)
-    placement = launcher.pack(defaultdict(int)).placement
-    assert launcher.launch == {"starts_early": not placed}
+    packed = packed_for("wgmma_128x128x128_cooperative" + "_placed" * placed, 1024, 2048)
+    placement = packed.block.placement
+    assert packed.launch == (not placed)
     assert placement.is_used == placed
     assert len(set(placement.places)) == (128 if placed else 1)
 
 
-def test_every_place_is_taken_once_and_helpers_stay_first(random):
+def test_every_place_is_taken_once(random):
     for _ in range(300):
         cluster = [(1, 1), (2, 1), (1, 2), (4, 1)][random.integers(4)]
         clusters = int(random.integers(1, 144 // max(cluster) + 1))
-        helpers = int(random.integers(clusters))
         extents, block = random.integers(1, 9000, 2).tolist(), random.integers(64, 257, 2).tolist()
         strips = cut_strips(extents, 8192, block, cluster, clusters, 50 << 20)
-        order = order_of_places(clusters, helpers, strips, block, max(cluster))
+        order = order_of_places(clusters, strips, block, max(cluster))
         assert sorted(order) == list(range(clusters))
-        assert sorted(order[:helpers]) == list(range(helpers))
 
 
 def test_sixteen_blocks_in_a_row_get_a_square_of_tiles():
-    order = order_of_places(128, 0, Strips((8, 16), side=1, width=16), (128, 128), 1)
+    order = order_of_places(128, Strips((8, 16), side=1, width=16), (128, 128), 1)
     for first in range(0, 128, 16):
         rows, columns = zip(
             *(divmod(place, 16) for place in order[first : first + 16]), strict=True
@@ -74,15 +77,15 @@ def test_sixteen_blocks_in_a_row_get_a_square_of_tiles():
     ("placed", "m", "width"), [(True, 1792, 14), (False, 1792, 7), (True, 3584, 7)]
 )
 def test_a_lone_wave_of_placed_blocks_is_one_strip(placed, m, width):
-    launcher = launcher_of("wgmma_128x80x128_cooperative" + "_placed" * placed, m, 677, 14336)
-    assert launcher.pack(defaultdict(int)).raster.strip_width.value == width
+    packed = packed_for("wgmma_128x80x128_cooperative" + "_placed" * placed, m, 677, 14336)
+    assert packed.block.raster.strip_width.value == width
 
 
 def test_pairs_that_are_dealt_to_one_gpc_get_neighbouring_tiles():
-    order = order_of_places(66, 0, Strips((6, 11), side=1, width=11), (128, 128), 2)
+    order = order_of_places(66, Strips((6, 11), side=1, width=11), (128, 128), 2)
     assert [order[pair] for pair in (4, 12, 20, 28, 36, 43, 50, 57, 64)] == list(range(9))
 
 
 def test_fours_are_dealt_to_the_gpcs_from_the_first_one_on():
-    order = order_of_places(30, 0, Strips((2, 15), side=1, width=15), (64, 80), 4)
+    order = order_of_places(30, Strips((2, 15), side=1, width=15), (64, 80), 4)
     assert [order[four] for four in (0, 8, 16, 23, 1)] == list(range(5))

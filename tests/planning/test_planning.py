@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from cards import CARDS, planned_for
+from cards import CARDS, planned_for, problem_for
 
-from pycutlass.model.types import INPUT_TYPES, parse_type, sum_type
-from pycutlass.model.view import View, ceil_div, round_up
-from pycutlass.planning.catalog import TILINGS, parse_choice
+from pycutlass.model.types import INPUT_TYPES, accumulator_type, parse_type
+from pycutlass.model.view import View, round_up
+from pycutlass.planning.catalog import TILINGS, parse_choice, spec_of
 from pycutlass.planning.choose import rank
-from pycutlass.planning.cover import cover_of
-from pycutlass.planning.tails import share_tails
+from pycutlass.planning.signature import Layout, Signature
 from pycutlass.planning.tiling import Choice
+from pycutlass.runtime.executable import scratch_layout
 
 FAMILIES_BY_TYPE = {
     #          sm_75   sm_80   sm_89  sm_90a   sm_120
@@ -76,26 +76,23 @@ def test_every_kernel_fits_the_card_and_scratch_stays_within_its_bound(arch, ran
         def padded(rows, columns, element):
             return round_up(rows * round_up(columns * element.itemsize, 128), 256)
 
-        sums = sum_type(dtype)
+        sums = accumulator_type(dtype)
         bound = padded(m, k, dtype) + padded(n, k, dtype)
         bound += padded(1, m, sums) + padded(1, n, sums) if vectors else 0
         if choice.slices > 1:
             bound += choice.slices * padded(*((n, m) if choice.swapped else (m, n)), sums)
-        if "_balanced" in choice.name:  # at most five tiles of sums for each SM
-            bound += 5 * CARDS[arch].sm_count * (4 * choice.tiling.m * choice.tiling.n + 64)
-        assert program.scratch_bytes <= bound, (dtype, m, n, k, order, choice.name)
+        assert scratch_layout(program)[1] <= bound, (dtype, m, n, k, order, choice.name)
 
 
 def test_operands_that_are_read_in_place_need_no_scratch():
-    assert planned_for("sm_90a", "int8")[1].scratch_bytes == 0
+    assert not planned_for("sm_90a", "int8")[1].scratch
 
 
 @pytest.mark.parametrize(("k", "copy_bytes"), [(64, 16), (56, 8), (52, 4)])
 def test_no_copy_hangs_over_the_end_of_a_row(k, copy_bytes):
     rows = View("a", np.dtype("int8"), (1, 1, 8, k), (0, 0, 64, 1))
-    tiling = parse_choice("simt_64x64x64_warp32x32").tiling
-    assert tiling.reading(rows, 0).copy_bytes == copy_bytes
-    assert tiling.reading(replace(rows, is_padded=True), 0).copy_bytes == 16
+    assert Layout.of(rows).copy_bytes == copy_bytes
+    assert Layout.of(replace(rows, is_padded=True)).copy_bytes == 16
 
 
 @pytest.mark.parametrize(("m", "height"), [(1, 16), (16, 16), (19, 32), (57, 64)])
@@ -103,20 +100,9 @@ def test_few_rows_get_a_tile_no_taller_than_they_need(m, height):
     assert planned_for("sm_90a", "int8", m, 28672, 4096)[0].tiling.m <= height
 
 
-def test_tails_cover_k_and_are_done_before_their_tiles_need_them(random):
-    for _ in range(500):
-        items, places, stages = (int(random.integers(1, most)) for most in (999, 133, 300))
-        if tails := share_tails(items, places, stages):
-            assert tails.tiles + tails.helpers == places
-            assert tails.head + tails.per_tile * tails.length == stages
-            assert 0 < ceil_div(tails.total, tails.helpers) * tails.length < tails.head
-    assert share_tails(264, 132, 100) is None
-    assert share_tails(66, 132, 103).head == 55
-
-
-def test_only_a_last_wave_that_is_far_from_full_is_balanced():
-    assert "_balanced" in planned_for("sm_90a", "bfloat16", 374, 512, 12_032)[0].name
-    assert "_balanced" not in planned_for("sm_90a", "bfloat16", 8192, 8192, 8192)[0].name
+def test_the_retired_suffix_is_accepted_and_changes_nothing():
+    name = "wgmma_128x256x128_cooperative_cluster2x1{}_swapped_placed"
+    assert parse_choice(name.format("_balanced")).name == name.format("")
 
 
 @pytest.mark.parametrize("shape", [(256, 512, 7680), (131, 768, 10_752), (4, 768, 6656)])
@@ -129,16 +115,8 @@ def test_narrow_tiles_are_placed_unless_the_product_is_too_short_to_wait():
     assert not planned_for("sm_90a", "bfloat16", 1500, 1280, 256)[0].placed
 
 
-def test_a_lone_placed_wave_is_priced_as_the_one_strip_that_it_runs_as():
-    kernel = "wgmma_128x128x128_cooperative"
-    choice, program = planned_for("sm_90a", "bfloat16", 512, 4096, 14_336, kernel=kernel)
-    problem, card = program.steps[0].problem, CARDS["sm_90a"]
-    assert cover_of(problem, choice.tiling, 1, False, card).strips.number > 1
-    assert cover_of(problem, choice.tiling, 1, True, card).strips.number == 1
-
-
 @pytest.mark.parametrize(
-    ("kernel", "feeders"),
+    ("kernel", "producers"),
     [
         ("16x32x256_solo", 2),
         ("64x32x256_solo", 2),
@@ -146,15 +124,16 @@ def test_a_lone_placed_wave_is_priced_as_the_one_strip_that_it_runs_as():
         ("16x16x256_solo_cluster2x1", 1),
     ],
 )
-def test_only_small_single_tiles_get_a_second_feeder(kernel, feeders):
+def test_only_small_single_tiles_get_a_second_producer(kernel, producers):
     _, program = planned_for("sm_90a", "int8", kernel=f"wgmma_{kernel}")
-    assert dict(program.steps[0].kernel.constants)["feeders"] == feeders
+    assert dict(program.steps[0].kernel.constants)["producers"] == producers
 
 
-def test_a_small_deep_product_gets_clusters_of_four_that_fit_in_one_wave():
-    choice, program = planned_for("sm_90a", "bfloat16", 768, 512, 4096)
-    assert choice.tiling.cluster == (4, 1)
-    assert choice.tiling.items(program.steps[0].problem) <= 30
+@pytest.mark.parametrize(("fitting", "is_picked"), [(30, True), (8, False)])
+def test_clusters_of_four_are_picked_only_if_the_driver_says_that_they_fit(fitting, is_picked):
+    card = replace(CARDS["sm_90a"], clusters_of_four=fitting)
+    best = rank(problem_for("bfloat16", 768, 512, 4096), card)[0]
+    assert (best.tiling.cluster == (4, 1)) == is_picked
 
 
 @pytest.mark.parametrize("sms", [132, 114])
@@ -162,8 +141,8 @@ def test_what_depends_on_the_layout_of_gpcs_is_offered_only_where_that_is_known(
     problem = planned_for("sm_90a", "bfloat16", 768, 512, 4096)[1].steps[0].problem
     ranked = rank(problem, replace(CARDS["sm_90a"], sm_count=sms))
     kinds = {(max(choice.tiling.cluster), choice.placed) for choice in ranked}
-    everywhere = {(1, False), (1, True), (2, False)}
-    assert kinds - everywhere == ({(2, True), (4, False), (4, True)} if sms == 132 else set())
+    everywhere = {(1, False), (1, True), (2, False), (4, False)}
+    assert kinds - everywhere == ({(2, True), (4, True)} if sms == 132 else set())
 
 
 @pytest.mark.parametrize(
@@ -175,14 +154,15 @@ def test_long_blocks_that_nearly_fill_the_card_get_an_sm_each(n, k, blocks):
 
 
 def test_every_listed_tall_wgmma_tile_has_a_ring_of_four_stages_or_more():
-    problem = planned_for("sm_90a", "bfloat16")[1].steps[0].problem
+    signature = Signature.of(problem_for("bfloat16"))
     tilings = [tiling for tiling in TILINGS if tiling.family == "wgmma" and tiling.m >= 64]
-    assert min(tiling.ring(problem, CARDS["sm_90a"].shared_bytes).stages for tiling in tilings) >= 4
+    assert min(spec_of(tiling, signature, CARDS["sm_90a"]).stages for tiling in tilings) >= 4
 
 
 @pytest.mark.parametrize(
     ("tile", "ring"), [("128x128", (6, 4096)), ("128x192", (5, 2048)), ("128x256", (4, 4096))]
 )
 def test_staging_is_halved_only_for_a_fifth_stage(tile, ring):
-    choice, program = planned_for("sm_90a", "bfloat16", kernel=f"wgmma_{tile}x128_cooperative")
-    assert choice.tiling.ring(program.steps[0].problem, CARDS["sm_90a"].shared_bytes) == ring
+    _, program = planned_for("sm_90a", "bfloat16", kernel=f"wgmma_{tile}x128_cooperative")
+    constants = dict(program.steps[0].kernel.constants)
+    assert (constants["stages"], constants["staging_bytes"]) == ring

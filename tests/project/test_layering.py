@@ -8,7 +8,7 @@ from support import ROOT
 # A folder may use itself and those of lower layers. The emulator is a driver, like the GPU's.
 PYTHON_LAYERS = [
     {"model"},
-    {"planning"},
+    {"planning", "codegen"},
     {"runtime", "emulator"},
     {"ops"},
     {"bench", "validation", "torch"},

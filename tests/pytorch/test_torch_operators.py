@@ -174,7 +174,7 @@ def assert_fake_gemm_agrees(a, b, **arguments):
         return value.to("meta") if isinstance(value, torch.Tensor) else value
 
     fake = ops.gemm(meta(a), meta(b), **{key: meta(value) for key, value in arguments.items()})
-    real = prepare(a, b, **arguments).result
+    real = prepare(a, b, **arguments).exact.result
     assert (fake.shape, fake.dtype) == (real.shape, getattr(torch, real.dtype.name))
 
 

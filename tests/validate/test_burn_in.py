@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from pycutlass.codegen.parameters import struct_named
+from pycutlass.codegen.source import instantiate, source_of
 from pycutlass.emulator.driver import EmulatorDriver
 from pycutlass.model.errors import ArgumentValueError, DeviceMemoryError
 from pycutlass.model.kernel import TypeName
 from pycutlass.runtime.arrays.device_array import Buffer, DeviceArray
-from pycutlass.runtime.launcher import layout_of, source_of
-from pycutlass.runtime.source import instantiate
 from pycutlass.validation.burn.data import value_range
 from pycutlass.validation.burn.kernels import ProductPlan, TracedProduct
 from pycutlass.validation.burn.loop import BurnIn
@@ -142,18 +142,20 @@ def test_tiles_are_traced_to_the_sm_that_wrote_them(driver, path):
     step = rig.plan.step
 
     class Parameters(ctypes.Structure):
-        _fields_ = (("choices", layout_of(step) * 2), ("sm", ctypes.c_int32 * 16))
+        _fields_ = (
+            ("choices", struct_named(step.kernel.parameters) * 2),
+            ("sm", ctypes.c_int32 * 16),
+        )
 
     parameters = Parameters(sm=(sm,))
     for index, out in enumerate((words["out"], aside.address)):
-        parameters.choices[index] = product.launcher.pack(words | {"out": out})
-        parameters.choices[index].record = rig._sms.address
+        parameters.choices[index] = product.packed(words | {"out": out}, rig._sms.address).block
     constants = {
         **dict(step.kernel.constants),
         "Product": TypeName(f"{step.kernel.template}<Config>"),
     }
     source = replace(
-        source_of(step),
+        source_of(step.kernel),
         entry="diverted",
         header=str(Path(__file__).with_name("diverted.cuh")),
         text=instantiate("diverted", "Diverted", constants, Parameters),

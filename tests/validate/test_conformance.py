@@ -2,22 +2,37 @@ import re
 
 import numpy as np
 import pytest
-from cards import CARDS
+from cards import CARDS, problem_for
 from support import ROOT, run_python
 
 from pycutlass.emulator.driver import EmulatorDriver
-from pycutlass.model.problem import ACTIVATIONS
+from pycutlass.model.formulate.formula import ACTIVATIONS
 from pycutlass.model.types import INPUT_TYPES, RESULT_TYPES
+from pycutlass.planning.candidates import candidates_for
+from pycutlass.planning.catalog import parse_choice
+from pycutlass.planning.choose import as_multiplied
+from pycutlass.runtime.arrays.device_array import Buffer
+from pycutlass.validation.conformance import layers
 from pycutlass.validation.conformance import trials as conformance
-from pycutlass.validation.conformance.cases import KERNELS, Case, all_cases
+from pycutlass.validation.conformance.cases import (
+    KERNELS,
+    Case,
+    all_cases,
+    case_named,
+    listed_cases,
+)
 from pycutlass.validation.conformance.trials import run_case
 
 # Thread order matters most where warpgroups and blocks hand work to each other.
-RACY_CASES = [case for case in all_cases() if re.search("split|pingpong|balanced", case.kernel)]
+RACY_CASES = [case for case in listed_cases() if re.search("split|pingpong", case.kernel)]
+# The emulator takes seconds to compile each, so it runs only some of the catalog's cases.
+EMULATED_CASES = {*listed_cases(), *all_cases()[::4]}
 
 
 @pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
 def test_case_conforms(driver, case):
+    if driver.info.emulated and case not in EMULATED_CASES:
+        pytest.skip("needs an NVIDIA GPU")
     if not case.runs_on(driver.info):
         pytest.skip(f"{driver.info.name} lacks the {case.family} family for {case.a}")
     verdict = run_case(case, driver)
@@ -54,6 +69,37 @@ def test_cases_cover_every_type_and_activation():
     for family in KERNELS:
         missing = {dtype.name for dtype in INPUT_TYPES} - {c.a for c in cases if c.family == family}
         assert missing == ({"float64"} if family == "wgmma" else set())
+
+
+@pytest.mark.parametrize("operation", ["gemm", "conv2d", "grouped_gemm", "gated_gemm"])
+def test_every_kernel_that_the_default_can_pick_is_a_case(emulator, operation):
+    cases = [case for case in all_cases() if case.operation == operation]
+    covered = {parse_choice(case.kernel) for case in cases}
+    covered = {(choice.tiling, choice.swapped, choice.slices > 1) for choice in covered}
+    if operation == "gemm":
+        problems = [problem_for(dtype.name) for dtype in INPUT_TYPES]
+    else:
+        problems = [layers.LayerTrial(cases[0], 0).program(Buffer(emulator, 0)).steps[-1].problem]
+    for problem in problems:
+        for card in CARDS.values():
+            offered = candidates_for(*as_multiplied(problem), card).members
+            # A convolution is split by gemm's own code.
+            keys = {
+                each.kernel_key for each in offered if problem.is_plain or not each.blocks_to_fill
+            }
+            assert keys and keys <= covered
+
+
+def test_every_released_case_can_still_be_named():
+    names = (ROOT / "tests/project/samples/conformance-cases.txt").read_text().split()
+    assert [name for name in names if case_named(name) is None] == []
+
+
+@pytest.mark.parametrize("operation", ["conv2d", "grouped_gemm", "gated_gemm"])
+def test_a_layer_that_is_never_run_fails(emulator, operation):
+    trial = layers.LayerTrial(next(c for c in all_cases() if c.operation == operation), 0)
+    trial._work = trial._work._replace(function=lambda **arguments: None)
+    assert "element (0, 0" in trial.run(emulator).detail
 
 
 def test_a_card_gets_the_cases_that_it_can_run_and_hopper_gets_all():

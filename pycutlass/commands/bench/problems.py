@@ -13,7 +13,7 @@ from pycutlass.bench.workload import Workload
 from pycutlass.commands.bench import values
 from pycutlass.commands.bench.values import MOST_PRODUCTS, Tensor
 from pycutlass.model.errors import DeviceError
-from pycutlass.model.problem import ACTIVATIONS
+from pycutlass.model.formulate.formula import ACTIVATIONS
 from pycutlass.model.types import BFLOAT16, FLOAT8S, FLOAT32, INT32, VECTOR_TYPES, is_integer
 from pycutlass.runtime.devices import gpu_count, requested_device, resolve_device
 from pycutlass.runtime.driver import Driver

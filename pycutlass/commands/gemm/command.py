@@ -11,8 +11,9 @@ from pycutlass.commands.gemm.operands import Matrix, Source, drawn, plan_operand
 from pycutlass.commands.gemm.run import as_record, as_text, run_product
 from pycutlass.commands.printing import echo_json, json_option
 from pycutlass.commands.random_arrays import RandomArray
-from pycutlass.model.arguments import Options
-from pycutlass.model.problem import ACTIVATIONS, LARGEST_DIMENSION
+from pycutlass.model.formulate.arguments import Options
+from pycutlass.model.formulate.formula import ACTIVATIONS
+from pycutlass.model.problem import LARGEST_DIMENSION
 from pycutlass.model.types import INPUT_TYPES, RESULT_TYPES, list_names, parse_type
 
 _FILE = Source("file", file=True)
@@ -73,6 +74,7 @@ class _Operand(click.Argument):
 @click.option("--out-dtype", metavar="TYPE", help="The result's type.")
 @click.option("--allow-tf32", is_flag=True, help="Let tensor cores round float32 operands.")
 @click.option("--fast-accum", is_flag=True, help="Sum float8 products faster and less precisely.")
+@click.option("--batch-invariant", is_flag=True, help="Give a row the same bits at any M.")
 @click.option("--kernel", metavar="NAME", help="A family or a name from `pycutlass kernels`.")
 @click.option("--device", metavar="NAME", help="cuda, cuda:N or emulator.")
 @click.option("-o", "--output", type=_FILE, help="Write the result here, if it passes the check.")
@@ -94,7 +96,7 @@ def gemm(
     operands, call = plan_operands(a, b, sources, options)
     if output:
         inputs = (value for value in given.values() if isinstance(value, ArrayFile))
-        check_destination(output, call.result.dtype, inputs)
+        check_destination(output, call.result_type, inputs)
 
     outcome = run_product(call, drawn(operands, seed), options)
     written = None

@@ -83,7 +83,7 @@ def plan_operands(
     }
     operands |= {name: vector for name, vector in vectors.items() if name in wanted}
     # The addends follow the result, so that they do not change its type.
-    result = _prepared(operands, options).result
+    result = _prepared(operands, options).exact.result
     addends = {
         "c": RandomArray.spanning(result.shape, result.dtype),
         "bias": RandomArray.spanning(columns, INT32 if result.dtype == INT32 else FLOAT32),

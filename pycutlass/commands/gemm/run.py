@@ -38,7 +38,7 @@ class Outcome:
 def run_product(call: Call, operands: Mapping[str, Any], options: Mapping[str, Any]) -> Outcome:
     """`call` describes the product. Neither compiling nor copying to the device is timed."""
     driver = call.driver
-    out = DeviceArray.empty(driver, call.result.shape, call.result.dtype)
+    out = DeviceArray.empty(driver, call.result_shape, call.result_type)
     placed = {
         name: DeviceArray.from_numpy(driver, value) if isinstance(value, np.ndarray) else value
         for name, value in operands.items()

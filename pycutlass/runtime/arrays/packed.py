@@ -5,8 +5,8 @@ from functools import cache
 from typing import Any
 
 from pycutlass.model.types import DType, is_integer
-from pycutlass.model.view import View
-from pycutlass.planning.passes import Arena
+from pycutlass.model.view import View, round_up
+from pycutlass.planning.passes import packed_rows, row_sums_for
 from pycutlass.runtime.arrays.device_array import Buffer
 from pycutlass.runtime.arrays.kind import ArrayDescription, Description, Kind
 from pycutlass.runtime.driver import Driver
@@ -14,10 +14,13 @@ from pycutlass.runtime.driver import Driver
 
 def packed_layout(slot: str, dtype: DType, shape: tuple[int, ...]) -> tuple[View, View | None, int]:
     """For a `b` of this shape: its K-major rows, their sums for zero points, and its bytes."""
-    arena = Arena(slot)
-    rows = arena.take(dtype, (*shape[:-2], shape[-1], shape[-2]) if len(shape) > 1 else (1, *shape))
-    sums = arena.take_sums(rows) if is_integer(dtype) else None
-    return rows, sums, arena.size
+    turned = (*shape[:-2], shape[-1], shape[-2]) if len(shape) > 1 else (1, *shape)
+    rows = packed_rows(slot, dtype, turned)
+    size = round_up(rows.span.stop, 256)
+    if not is_integer(dtype):
+        return rows, None, size
+    sums = replace(row_sums_for(slot, rows), offset=size)
+    return rows, sums, max(size, sums.span.stop)
 
 
 class PackedWeight:

@@ -1,21 +1,22 @@
 """A real GPU, on its primary context."""
 
-import ctypes
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import pycuda.driver
 from numpy.typing import NDArray
 
+from pycutlass.codegen.source import KernelSource
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.errors import DeviceError, DeviceMemoryError
 from pycutlass.runtime.cuda import modules
 from pycutlass.runtime.cuda.api import SUCCESS, checked, cu
-from pycutlass.runtime.cuda.launch import CudaLaunch
+from pycutlass.runtime.cuda.launch import CudaLaunch, resident_clusters
 from pycutlass.runtime.cuda.memory import PlainMemory, PooledMemory
 from pycutlass.runtime.cuda.streams import (
     Keeper,
@@ -24,10 +25,11 @@ from pycutlass.runtime.cuda.streams import (
     mark,
     wait_for_mark,
 )
-from pycutlass.runtime.driver import TENSOR_MAP_BYTES, Launch, TensorMapShape
-from pycutlass.runtime.source import KernelSource
+from pycutlass.runtime.cuda.tensor_map import encode_tensor_map
+from pycutlass.runtime.driver import Launch, TensorMapShape
 
 OLDEST_CAPABILITY = 75
+_MOST_GRIDS = 1024
 _ALREADY_CURRENT = nullcontext()
 
 
@@ -62,11 +64,16 @@ class CudaDriver:
         self.pycuda_context = device.retain_primary_context()
         modules.keep_for_ever(self.pycuda_context)
         self._functions: dict[KernelSource, Any] = {}
+        self._launch_for = lru_cache(_MOST_GRIDS)(self._new_launch)
         self._loading = threading.Lock()
         self._keeper = Keeper()
         has_pools = self._attribute("MEMORY_POOLS_SUPPORTED")
         self._memory = PooledMemory(ordinal) if has_pools else PlainMemory()
         self._target = modules.Target(self.info.arch)
+        if self.info.capability == 90:
+            with self.activated(), despite_capture():
+                fours = resident_clusters(4, self.info.shared_bytes)
+            self.info = replace(self.info, clusters_of_four=fours)
         os.register_at_fork(after_in_child=self._forget_context)
 
     def _attribute(self, name: str) -> int:
@@ -108,6 +115,9 @@ class CudaDriver:
         modules.compiled(source, self._target)
 
     def prepare(self, source: KernelSource, blocks: int, starts_early: bool = True) -> Launch:
+        return self._launch_for(source, blocks, starts_early)
+
+    def _new_launch(self, source: KernelSource, blocks: int, starts_early: bool) -> Launch:
         with self._loading:
             if source not in self._functions:
                 loaded = modules.load_function(source, self._target, self.pycuda_context)
@@ -116,10 +126,7 @@ class CudaDriver:
         return CudaLaunch(self._functions[source], source, blocks, overlaps)
 
     def encode_tensor_map(self, shape: TensorMapShape, base: int) -> bytes:
-        element_type, arguments = _tensor_map_arguments(shape)
-        encode = cu.cuTensorMapEncodeIm2col if shape.walk else cu.cuTensorMapEncodeTiled
-        encoded = checked(encode(element_type, 4, base, *arguments))
-        return ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES)
+        return encode_tensor_map(shape, base)
 
     @despite_capture()
     def allocate(self, size: int, stream: int) -> int:
@@ -162,31 +169,3 @@ class CudaDriver:
 
     def release(self, wait: bool = False) -> bool:
         return self._keeper.release(wait)
-
-
-@lru_cache(maxsize=4096)
-def _tensor_map_arguments(shape: TensorMapShape) -> tuple[Any, tuple[Any, ...]]:
-    names = {
-        1: "UINT8",
-        2: "UINT16",
-        4: "TFLOAT32" if shape.round_to_tf32 else "UINT32",
-        8: "UINT64",
-    }
-    line_bytes = shape.box[0] * shape.element_bytes
-    swizzle = f"{line_bytes}B" if line_bytes > 16 else "NONE"
-    box: list[Any] = [[cu.cuuint32_t(side) for side in (*shape.box, 1, 1)]]
-    steps = (1, 1)
-    if walk := shape.walk:
-        box, steps = [list(walk.lower), list(walk.upper), *shape.box], walk.steps
-    return getattr(
-        cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{names[shape.element_bytes]}"
-    ), (
-        [cu.cuuint64_t(extent) for extent in shape.extents],
-        [cu.cuuint64_t(stride) for stride in shape.stride_bytes],
-        *box,
-        [cu.cuuint32_t(step) for step in (1, *steps, 1)],
-        cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
-        cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-    )

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import pycuda.compiler
 import pycuda.driver
 
+from pycutlass.codegen.source import KernelSource
 from pycutlass.model.errors import CompileError, DeviceError
 from pycutlass.runtime.cuda import nvcc
 from pycutlass.runtime.cuda.api import checked, cu
 from pycutlass.runtime.cuda.streams import despite_capture
 from pycutlass.runtime.disk_cache import cached
-from pycutlass.runtime.source import KernelSource
 
 
 class Target(NamedTuple):

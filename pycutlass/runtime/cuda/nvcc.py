@@ -4,8 +4,9 @@ import os
 import shutil
 from pathlib import Path
 
+from pycutlass.codegen.parameters import PTX_FOLDER
+from pycutlass.codegen.source import KernelSource, folder_digest
 from pycutlass.model.errors import CompileError
-from pycutlass.runtime.source import PTX_FOLDER, KernelSource, folder_digest
 
 
 def find_nvcc() -> str:

@@ -6,24 +6,26 @@ from math import prod
 
 import numpy as np
 
+from pycutlass.codegen.parameters import struct_named
+from pycutlass.codegen.source import KernelSource, instantiate, source_of
 from pycutlass.model.errors import DeviceError
 from pycutlass.model.kernel import Constant, TypeName
 from pycutlass.model.types import INT32, parse_type
 from pycutlass.model.view import ceil_div
 from pycutlass.ops.gemm import prepare
 from pycutlass.planning.steps import ProductStep
+from pycutlass.planning.wgmma import WgmmaSpec
 from pycutlass.runtime.arrays.device_array import Buffer, DeviceArray
 from pycutlass.runtime.driver import Driver
-from pycutlass.runtime.launcher import Launcher, source_of
-from pycutlass.runtime.parameter_block import Words
-from pycutlass.runtime.parameters import Raster
-from pycutlass.runtime.source import KernelSource, instantiate
+from pycutlass.runtime.launcher import Launcher, Packed, PersistentLauncher
+from pycutlass.runtime.parameter_block import Bindings
 from pycutlass.validation.burn.paths import BurnPath, BurnShape
 from pycutlass.validation.reference.sums import Array
 
 _THREADS = 256
 CHECKED_ROWS_PER_BLOCK = _THREADS // 32
 _CHUNK_BYTES = 16
+_ANY_ADDRESS = 256
 
 
 class ChecksumParameters(ctypes.Structure):
@@ -39,7 +41,7 @@ class _RepeatParameters(ctypes.Structure):
 
 
 class _CornerParameters(ctypes.Structure):
-    _fields_ = (("corners", ctypes.c_uint64), ("raster", Raster))
+    _fields_ = (("corners", ctypes.c_uint64), ("raster", struct_named("Raster")))
 
 
 def _helper_source(
@@ -91,7 +93,7 @@ class ProductPlan:
 
     @property
     def corners_source(self) -> KernelSource:
-        tiling = self.step.tiling
+        tiling = self.step.spec.tiling
         names = ("tile_m", "tile_n", "cluster_m", "cluster_n")
         constants = dict(zip(names, (tiling.m, tiling.n, *tiling.cluster), strict=True))
         return _helper_source("tile_corners", _CornerParameters, constants, prod(tiling.cluster))
@@ -99,7 +101,7 @@ class ProductPlan:
     @property
     def sources(self) -> list[KernelSource]:
         helpers = [self.corners_source, checksum_source(self.path), _REPEAT]
-        return [source_of(self.step), *helpers]
+        return [source_of(self.step.kernel), *helpers]
 
 
 class TracedProduct:
@@ -107,20 +109,29 @@ class TracedProduct:
 
     def __init__(self, plan: ProductPlan) -> None:
         self._plan = plan
-        self.launcher = Launcher(plan.step, plan.driver, on_every_sm=True)
-        self.blocks = self.launcher.blocks
-        self.tile = (plan.step.tiling.m, plan.step.tiling.n)
+        step, driver = plan.step, plan.driver
+        self._launcher = (
+            PersistentLauncher(step, driver, on_every_sm=True)
+            if isinstance(step.spec, WgmmaSpec)
+            else Launcher.of(step, driver)
+        )
+        self.blocks = self._launcher.pack(dict.fromkeys(("a", "b", "out"), _ANY_ADDRESS)).blocks
+        self.tile = (step.spec.tiling.m, step.spec.tiling.n)
 
-    def queue(self, words: Words, sms_address: int = 0) -> None:
+    def packed(self, bindings: Bindings, sms_address: int = 0) -> Packed:
         """Each block writes its SM's index into the int32 array at `sms_address`, if given."""
-        product = self.launcher.pack(words)
-        product.record = sms_address
-        self.launcher.launch(ctypes.addressof(product), 0)
+        packed = self._launcher.pack(bindings)
+        packed.block.record.sms = sms_address
+        return packed
 
-    def blocks_of_tiles(self, words: Words) -> Array:
+    def queue(self, bindings: Bindings, sms_address: int = 0) -> None:
+        packed = self.packed(bindings, sms_address)
+        packed.launch(packed.address, 0)
+
+    def blocks_of_tiles(self, bindings: Bindings) -> Array:
         """The block that computes each tile, by the tile's row and column."""
         driver, source = self._plan.driver, self._plan.corners_source
-        raster = self.launcher.pack(words).raster
+        raster = self.packed(bindings).block.raster
         on_device = DeviceArray.empty(driver, (raster.work_items * source.threads, 2), INT32)
         parameters = _CornerParameters(on_device.address, raster)
         driver.prepare(source, raster.work_items)(ctypes.addressof(parameters), 0)

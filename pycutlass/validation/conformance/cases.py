@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cache
-from itertools import cycle, groupby
+from itertools import cycle
 
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.errors import ArgumentValueError
-from pycutlass.model.problem import ACTIVATIONS
+from pycutlass.model.formulate.formula import ACTIVATIONS
 from pycutlass.model.types import parse_type
 from pycutlass.model.view import round_up
-from pycutlass.planning.catalog import TILINGS, parse_choice
+from pycutlass.planning.candidates import is_tall
+from pycutlass.planning.catalog import DEFAULT_TILINGS, parse_choice
 from pycutlass.planning.choose import objection_to_type
 from pycutlass.validation.conformance.operands import Shape
 
@@ -36,6 +37,7 @@ class Case:
     activation: str | None = None
     option: str | None = None  # allow_tf32 or fast_accum
     odd_columns: bool = False  # which rules out wide stores
+    operation: str = "gemm"  # see layers.py for the others
 
     @property
     def family(self) -> str:
@@ -70,10 +72,6 @@ class Case:
         if self.family == "wgmma":  # persistent blocks must come round to a third tile
             many = (5 * device.sm_count // choice.slices,)
             shapes.append(Shape(5, 9, 3 * tile_k - 1, many, many))
-        if "_balanced" in self.kernel:  # after a whole wave, helpers take several tails each
-            places = choice.tiling.places(device)
-            many = (places + 3 * places // 4,)
-            shapes.append(Shape(m - 3, 9, _RING_BYTES // size - 5, many, many))
 
         def with_columns(shape: Shape) -> Shape:
             columns = shape.n | 1 if self.odd_columns else round_up(shape.n, 16)
@@ -165,66 +163,78 @@ def _splits_and_swaps() -> Iterator[Case]:
         yield Case(f"wgmma_{kernel}", "float8_e4m3fn", "float8_e4m3fn", "bfloat16")
 
 
-def _narrow_last_pieces() -> Iterator[Case]:
-    """Widths that are no whole number of stored pieces, through every way of storing."""
+def _narrow_last_subtiles() -> Iterator[Case]:
+    """Widths that are no whole number of stored subtiles, through every way of storing."""
     halves = ("bfloat16", "bfloat16", "bfloat16")
     yield Case("wgmma_128x216x128_cooperative_cluster2x1_placed", *halves, epilogue="linear")
     yield Case("wgmma_256x88x128_cooperative_cluster2x1_swapped", *halves)
     yield Case("wgmma_192x168x128_cooperative_cluster1x2", *halves, odd_columns=True)
     yield Case("wgmma_192x176x128_cooperative_cluster2x1_swapped", out="int8", epilogue="linear")
     yield Case("wgmma_64x40x256_solo_cluster2x1", *halves, out_layout="stepped")
+    yield Case("wgmma_64x72x256_solo_cluster4x1", *halves, epilogue="residual")
 
 
-def _balanced() -> Iterator[Case]:
-    yield Case("wgmma_128x128x128_cooperative_balanced_placed", odd_columns=True)
-    yield Case(
-        "wgmma_128x256x128_cooperative_cluster2x1_balanced", out="bfloat16", epilogue="linear"
-    )
-    yield Case(
-        "wgmma_128x208x128_cooperative_cluster1x2_balanced_swapped",
-        "bfloat16",
-        "bfloat16",
-        "bfloat16",
-    )
-    e4m3 = "float8_e4m3fn"
-    yield Case("wgmma_256x96x128_cooperative_cluster1x2_balanced", e4m3, e4m3, "float32")
+def _pairs_with_wide_tiles() -> Iterator[Case]:
+    yield Case("wgmma_128x128x128_cooperative_placed", odd_columns=True)
+    halves, e4m3 = ("bfloat16", "bfloat16", "bfloat16"), "float8_e4m3fn"
+    yield Case("wgmma_128x208x128_cooperative_cluster1x2_swapped_placed", *halves)
+    yield Case("wgmma_256x96x128_cooperative_cluster1x2", e4m3, e4m3, "float32")
 
 
-def _listed_tilings() -> Iterator[Case]:
-    """Every tile that the planner may pick, with clusters, types and epilogues taken in turn."""
+def _default_products() -> Iterator[Case]:
+    """Every tiling that gemm may pick, in each of its forms. Types and epilogues take turns."""
+    halves = ("bfloat16", "bfloat16", "bfloat16")
     variants = cycle(
         (
-            ("int8", "int32", "plain", False),
-            ("bfloat16", "bfloat16", "plain", False),
-            ("int8", "bfloat16", "linear", False),
-            ("int8", "int32", "plain", True),
-            ("float16", "float32", "residual", False),
+            Case(""),
+            Case("", *halves),
+            Case("", out="bfloat16", epilogue="linear"),
+            Case("", odd_columns=True),
+            Case("", "float16", "float16", "float32", epilogue="residual"),
         )
     )
-    by_tile = groupby(TILINGS, lambda tiling: tiling.name.partition("_cluster")[0])
-    for turn, (_, group) in enumerate(by_tile):
-        tilings, (operands, out, epilogue, odd) = list(group), next(variants)
-        name = tilings[turn % len(tilings)].name
-        case = Case(name, operands, operands, out, epilogue=epilogue, odd_columns=odd)
-        # Integers have no widths between the multiples of 16.
-        yield (
-            replace(case, a="bfloat16", b="bfloat16", out="bfloat16") if tilings[0].n % 16 else case
-        )
+    turned = cycle((Case("", out="bfloat16", epilogue="linear"), Case("", *halves)))
+    for tiling in DEFAULT_TILINGS:
+        placed = "_placed" * tiling.can_be_placed
+        # A split kernel stores bare sums, so that case and the plain one need one compile.
+        if tiling.cluster_blocks == 1:
+            yield Case(tiling.name + placed)
+            yield Case(f"{tiling.name}_split3")
+        else:
+            yield replace(next(variants), kernel=tiling.name + placed)
+        if is_tall(tiling):
+            yield replace(next(turned), kernel=f"{tiling.name}_swapped")
+
+
+def _default_layers() -> Iterator[Case]:
+    """Every tiling that conv2d, grouped_gemm and gated_gemm may pick."""
+    for tiling in DEFAULT_TILINGS:
+        if tiling.cluster[1] == 1:
+            yield Case(tiling.name, operation="conv2d")
+        if tiling.cluster[0] == 1:
+            yield Case(tiling.name, operation="grouped_gemm")
+        if tiling.n % 32 == 0 and not tiling.name.endswith("x16"):
+            yield Case(tiling.name, out="float32", activation="relu", operation="gated_gemm")
 
 
 @cache
-def all_cases() -> tuple[Case, ...]:
-    """For every device; `Case.runs_on` says which of them one can do."""
+def listed_cases() -> tuple[Case, ...]:
+    """Those that are about types, layouts and epilogues, and not about the catalog."""
     groups = (
         _types(),
         _layouts(),
         _epilogues(),
         _splits_and_swaps(),
-        _narrow_last_pieces(),
-        _balanced(),
-        _listed_tilings(),
+        _narrow_last_subtiles(),
+        _pairs_with_wide_tiles(),
     )
     return tuple(dict.fromkeys(case for group in groups for case in group))
+
+
+@cache
+def all_cases() -> tuple[Case, ...]:
+    """For every device; `Case.runs_on` says which of them one can do."""
+    return tuple(dict.fromkeys((*listed_cases(), *_default_products(), *_default_layers())))
 
 
 def case_named(name: str) -> Case | None:

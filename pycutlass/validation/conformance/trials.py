@@ -1,4 +1,4 @@
-"""Runs conformance cases through `gemm`, with poisoned outputs and guard bands."""
+"""Runs conformance cases with poisoned outputs and guard bands."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -14,6 +14,7 @@ from pycutlass.runtime.arrays.device_array import Buffer
 from pycutlass.runtime.driver import Driver
 from pycutlass.runtime.executable import precompile
 from pycutlass.validation.conformance.cases import Case
+from pycutlass.validation.conformance.layers import LayerTrial
 from pycutlass.validation.conformance.memory import GUARD_BYTES, Allocate, Guarded
 from pycutlass.validation.conformance.operands import Shape, epilogue_arguments, random_matrix
 from pycutlass.validation.reference.check import Verdict, check
@@ -59,15 +60,18 @@ class Trial:
         return verdict
 
 
-def trials_of(case: Case, driver: Driver, seed: int = 0) -> Iterator[Trial]:
+def trials_of(case: Case, driver: Driver, seed: int = 0) -> Iterator[Trial | LayerTrial]:
     """Every shape with whole numbers, and for floats the deepest again with normal ones."""
+    if case.operation != "gemm":
+        yield LayerTrial(case, seed)
+        return
     shapes = case.shapes(driver.info)
     yield from (Trial(case, shape, True, seed) for shape in shapes)
     if "float" in case.a:
         yield Trial(case, max(shapes, key=lambda shape: shape.k), False, seed)
 
 
-def precompile_trials(trials: Iterable[Trial], driver: Driver) -> None:
+def precompile_trials(trials: Iterable[Trial | LayerTrial], driver: Driver) -> None:
     """Compile all of their kernels side by side."""
     nowhere = Buffer(driver, 0)
     precompile((trial.program(nowhere) for trial in trials), driver)

@@ -3,17 +3,17 @@
 import ctypes
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pycutlass.codegen.source import KernelSource, instantiate
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.kernel import Constant, TypeName
 from pycutlass.runtime.driver import TENSOR_MAP_BYTES, Driver, TensorMapShape
-from pycutlass.runtime.source import KernelSource, instantiate
 
 PROBE_THREADS = 128  # as in probes/probe.cuh
 UNWRITTEN_BYTE = 0xA5  # what outputs hold before the launch
@@ -152,7 +152,7 @@ def swizzled(lines: NDArray[Any]) -> NDArray[np.uint8]:
 def _describe_box(driver: Driver, box: Box, blocks: int, parameters: ProbeParameters) -> None:
     shape, base = box.shape, parameters.input
     if box.is_stored:
-        shape, base = replace(shape, extents=(*shape.extents[:3], blocks)), parameters.outputs
+        shape, base = shape._replace(extents=(*shape.extents[:3], blocks)), parameters.outputs
     parameters.map[:] = driver.encode_tensor_map(shape, base)
     parameters.origin[:] = box.origin
 

@@ -93,21 +93,21 @@ def _operand(name: str, seed: int, *shape: int) -> tuple[NDArray[np.int64], NDAr
 
 
 def _mma_sync(a: str, b: str) -> Probe:
-    sum_type = _ELEMENTS[a][1]
-    row_bytes = 8 * np.dtype(sum_type).itemsize
+    accumulator_type = _ELEMENTS[a][1]
+    row_bytes = 8 * np.dtype(accumulator_type).itemsize
     a_values, a_stored = _operand(a, 1, _WARPS, 16, row_bytes)
     b_values, b_stored = _operand(b, 2, _WARPS, 8, row_bytes)
     start = random_bytes(_WARPS, 16, 8).astype(np.int64) - 128
-    if sum_type == "int32":
+    if accumulator_type == "int32":
         start[:2] += 2**31  # next to both ends, so that sums wrap
-    rows = [as_bytes(part) for part in (a_stored, b_stored, start.astype(sum_type))]
+    rows = [as_bytes(part) for part in (a_stored, b_stored, start.astype(accumulator_type))]
     return Probe(
         f"mma_sync_{a}_{b}",
         "mma.cuh",
         "MmaSync",
         np.concatenate(rows, axis=1),
-        (start + a_values @ b_values.swapaxes(1, 2)).astype(sum_type),
-        {"A": TypeName(a), "B": TypeName(b), "Sum": TypeName(sum_type)},
+        (start + a_values @ b_values.swapaxes(1, 2)).astype(accumulator_type),
+        {"A": TypeName(a), "B": TypeName(b), "Accumulator": TypeName(accumulator_type)},
         since(89 if (a, b) in _FLOAT8_PAIRS else 80),
     )
 

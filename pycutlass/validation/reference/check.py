@@ -17,7 +17,7 @@ from pycutlass.validation.reference.sums import Array
 _BY_ROW = ("scale_a", "zero_point_a")
 _TERMS = (*_BY_ROW, "scale_b", "zero_point_b", "bias", "out_scale", "out_zero_point", "alpha")
 _OPTIONS = ("activation", "allow_tf32", "fast_accum", "exact_sums")
-_IGNORED = ("out", "out_dtype", "kernel", "device", "stream")
+_IGNORED = ("out", "out_dtype", "batch_invariant", "kernel", "device", "stream")
 
 # Work counts multiply-adds. An element's epilogue and a matrix's bookkeeping cost some too.
 _MOST_WORK, _ELEMENT_WORK, _MATRIX_WORK = 2**31, 1024, 2**21

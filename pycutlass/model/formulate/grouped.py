@@ -3,17 +3,24 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pycutlass.model import arguments, type_rules
-from pycutlass.model.arguments import Options
+from pycutlass.model.epilogue import Axis, Source
 from pycutlass.model.errors import ArgumentValueError
-from pycutlass.model.problem import Problem, Term
-from pycutlass.model.view import Operand, View
+from pycutlass.model.formulate import arguments, type_rules
+from pycutlass.model.formulate.arguments import Options
+from pycutlass.model.formulate.formula import VECTORS
+from pycutlass.model.problem import Problem
+from pycutlass.model.view import Argument, View
 
 MOST_GROUPS = 65_536  # blocks find their group by reading the ends one by one
-_BY_GROUP = {"scale_b": "column_scale", "bias": "column_bias"}
+_BY_GROUP = {
+    name: vector
+    for vector, (axis, names) in VECTORS.items()
+    for name in names
+    if axis is Axis.COLUMN
+}
 
 
-def formulate_grouped(operands: Mapping[str, Operand], options: Options) -> tuple[Problem, View]:
+def formulate_grouped(operands: Mapping[str, Argument], options: Options) -> tuple[Problem, View]:
     arguments.check_arguments(operands, options)
     a, b, ends = (
         arguments.operand_of_rank(name, operands, rank)
@@ -40,14 +47,15 @@ def formulate_grouped(operands: Mapping[str, Operand], options: Options) -> tupl
         if name in _BY_GROUP and isinstance(view, View)
     }
     shared = {name: operand for name, operand in operands.items() if name not in by_group}
-    terms = {
-        name: term.with_view(lambda view: view.broadcast_to(shape))
-        for name, term in arguments.vector_terms(shared, (m, n)).items()
+    sources = {
+        name: source.with_view(lambda view: view.broadcast_to(shape))
+        for name, source in arguments.vector_sources(shared, (m, n)).items()
     }
     for name, view in by_group.items():
-        terms[_BY_GROUP[name]] = Term(_by_group(view, groups, n).broadcast_to(shape))
-    a, b = a.broadcast_to((1, groups, m, k)), b.transposed().with_axis(0)
-    problem = arguments.problem_of(a, b, result.broadcast_to(shape), terms, operands, options)
+        sources[_BY_GROUP[name]] = Source(_by_group(view, groups, n).broadcast_to(shape))
+    weights = [view.transposed().with_axis(0) for view in arguments.weights_beside(b, operands)]
+    a, out = a.broadcast_to((1, groups, m, k)), result.broadcast_to(shape)
+    problem = arguments.problem_of(a, weights, out, sources, operands, options)
     return replace(problem, ends=ends.with_axis(0)), result
 
 

@@ -4,25 +4,25 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import zip_longest
 
-from pycutlass.model import type_rules
-from pycutlass.model.arguments import (
+from pycutlass.model.errors import ArgumentValueError
+from pycutlass.model.formulate import type_rules
+from pycutlass.model.formulate.arguments import (
     Options,
-    c_term,
+    c_sources,
     check_arguments,
     checked_out,
     matrix_operand,
     number,
     problem_of,
-    vector_terms,
-    without_product,
+    vector_sources,
+    weights_beside,
 )
-from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.problem import Problem
-from pycutlass.model.view import Operand, View
+from pycutlass.model.view import Argument, View
 
 
 def formulate(
-    operands: Mapping[str, Operand], options: Options, pair: tuple[str, str] = ("a", "b")
+    operands: Mapping[str, Argument], options: Options, pair: tuple[str, str] = ("a", "b")
 ) -> tuple[Problem, View]:
     """The problem, and the result as the caller sees it. `operands` has only those given."""
     check_arguments(operands, options)
@@ -42,11 +42,12 @@ def formulate(
 
     dtype = type_rules.result_type(a.dtype, operands, options.activation, options.out_dtype)
     result = checked_out(operands.get("out") or View.dense("out", dtype, shape), shape)
-    terms = vector_terms(operands, full_shape) | c_term(operands, shape, as_matrices)
-    if number("alpha", operands).is_zero or a.shape[-1] == 0:
-        a, b = (replace(view, shape=(*view.shape[:-1], 0)) for view in (a, b))
-        terms = without_product(terms)
-    return problem_of(a, b, as_matrices(result), terms, operands, options), result
+    sources = vector_sources(operands, full_shape) | c_sources(operands, shape, as_matrices)
+    others = weights_beside(given_b, operands)[1:]
+    weights = [b, *(other.transposed().broadcast_to(b.shape) for other in others)]
+    if number("alpha", operands).is_zero:
+        a, *weights = (replace(view, shape=(*view.shape[:-1], 0)) for view in (a, *weights))
+    return problem_of(a, weights, as_matrices(result), sources, operands, options), result
 
 
 def _aligned_operands(given_a: View, given_b: View) -> tuple[View, View]:

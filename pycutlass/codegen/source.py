@@ -4,12 +4,12 @@ import ctypes
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
-from pycutlass.model.kernel import Constant, Enumerator, TypeName
-
-PTX_FOLDER = (Path(__file__).parent.parent / "ptx").resolve()
+from pycutlass.codegen.epilogue import functor_lines
+from pycutlass.codegen.parameters import struct_named
+from pycutlass.model.kernel import Constant, Enumerator, Functor, Kernel, TypeName
 
 
 @dataclass(frozen=True)
@@ -22,14 +22,24 @@ class KernelSource:
     threads: int
     shared_bytes: int = 0
     cluster_blocks: int = 1
-    waits_for_earlier_blocks: bool = False
 
 
-def _declare(name: str, value: Constant) -> str:
+@lru_cache(maxsize=1024)
+def source_of(kernel: Kernel) -> KernelSource:
+    entry, layout = f"pycutlass_{kernel.name}", struct_named(kernel.parameters)
+    text = instantiate(entry, kernel.template, dict(kernel.constants), layout)
+    return KernelSource(
+        entry, kernel.header, text, kernel.threads, kernel.shared_bytes, kernel.cluster_blocks
+    )
+
+
+def _declaration(name: str, value: Constant) -> list[str]:
+    if isinstance(value, Functor):
+        return functor_lines(name, *value)
     if isinstance(value, TypeName):
-        return f"  using {name} = {value.name};"
+        return [f"using {name} = {value.name};"]
     spelled = value.name if isinstance(value, Enumerator) else str(value).lower()
-    return f"  static constexpr auto {name} = {spelled};"
+    return [f"static constexpr auto {name} = {spelled};"]
 
 
 def instantiate(
@@ -44,7 +54,7 @@ def instantiate(
         [
             "using namespace pycutlass;",
             "struct Config {",
-            *(_declare(name, value) for name, value in constants.items()),
+            *(f"  {line}" for item in constants.items() for line in _declaration(*item)),
             "};",
             f"using Kernel = {template}<Config>;",
             f"PYCUTLASS_KERNEL({entry}, Kernel)",

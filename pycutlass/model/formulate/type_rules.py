@@ -6,7 +6,7 @@ from typing import Any
 from pycutlass.model import types
 from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
 from pycutlass.model.types import DType, is_integer, list_names
-from pycutlass.model.view import Number, Operand, View
+from pycutlass.model.view import Argument, Number, View
 
 _MULTIPLIED = ("a", "b", "x", "w", "w_gate", "w_up")
 _ZERO_POINTS = ("zero_point_a", "zero_point_b", "zero_point_x", "zero_point_w")
@@ -20,7 +20,7 @@ _ALLOWED = {
 }
 
 
-def check_type(name: str, operand: Operand) -> None:
+def check_type(name: str, operand: Argument) -> None:
     allowed = _ALLOWED.get(name, types.VECTOR_TYPES)
     if isinstance(operand, Number):
         if allowed is types.INTEGER_TYPES and not operand.is_integer:
@@ -39,7 +39,7 @@ def check_type(name: str, operand: Operand) -> None:
         )
 
 
-def check_pairing(a: View, b: View, operands: Mapping[str, Operand]) -> None:
+def check_pairing(a: View, b: View, operands: Mapping[str, Argument]) -> None:
     groups = (types.BYTE_INTEGERS, types.FLOAT8S)
     if a.dtype != b.dtype and not any({a.dtype, b.dtype} <= set(group) for group in groups):
         raise ArgumentTypeError(
@@ -53,7 +53,7 @@ def check_pairing(a: View, b: View, operands: Mapping[str, Operand]) -> None:
             )
 
 
-def _is_all_integer(operands: Mapping[str, Operand], activation: str | None) -> bool:
+def _is_all_integer(operands: Mapping[str, Argument], activation: str | None) -> bool:
     return activation in (None, "relu") and all(
         operand.is_integer if isinstance(operand, Number) else is_integer(operand.dtype)
         for name, operand in operands.items()
@@ -62,7 +62,7 @@ def _is_all_integer(operands: Mapping[str, Operand], activation: str | None) -> 
 
 
 def result_type(
-    a: DType, operands: Mapping[str, Operand], activation: str | None, out_dtype: Any
+    a: DType, operands: Mapping[str, Argument], activation: str | None, out_dtype: Any
 ) -> DType:
     asked = None if out_dtype is None else types.parse_type("out_dtype", out_dtype)
     if asked is not None and asked not in types.RESULT_TYPES:
@@ -90,7 +90,7 @@ def result_type(
 
 
 def math_type(
-    a: DType, result: DType, operands: Mapping[str, Operand], activation: str | None
+    a: DType, result: DType, operands: Mapping[str, Argument], activation: str | None
 ) -> DType:
     """The narrowest type that loses nothing which the result could show."""
     if _is_all_integer(operands, activation):

@@ -1,27 +1,21 @@
-"""The rules that every operation's arguments share, and the epilogue's terms that they give."""
+"""The rules that every operation's arguments share, and the sources that they give an epilogue."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from pycutlass.model import type_rules
+from pycutlass.model.epilogue import Axis, Source
 from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
-from pycutlass.model.problem import ACTIVATIONS, LARGEST_DIMENSION, Problem, Term
-from pycutlass.model.view import Number, Operand, View, alignment_of
-
-# Each vector argument's term, and the dimension of the result that it may run along.
-_VECTORS = {
-    **dict.fromkeys(("scale_a", "scale_x"), ("row_scale", -2)),
-    **dict.fromkeys(("scale_b", "scale_w", "scale_gate"), ("column_scale", -1)),
-    **dict.fromkeys(("zero_point_a", "zero_point_x"), ("row_zero_point", -2)),
-    **dict.fromkeys(("zero_point_b", "zero_point_w"), ("column_zero_point", -1)),
-    **dict.fromkeys(("bias", "bias_gate"), ("column_bias", -1)),
-    "scale_up": ("column_up_scale", -1),
-    "bias_up": ("column_up_bias", -1),
-    "out_scale": ("out_scale", None),
-    "out_zero_point": ("out_zero_point", None),
-}
-_PRODUCT_TERMS = ("row_scale", "column_scale", "row_zero_point", "column_zero_point")
+from pycutlass.model.formulate import type_rules
+from pycutlass.model.formulate.formula import (
+    ACTIVATIONS,
+    PRODUCT_VECTORS,
+    VECTORS,
+    built_in_epilogue,
+)
+from pycutlass.model.operand import Format, Operand
+from pycutlass.model.problem import LARGEST_DIMENSION, Problem
+from pycutlass.model.view import Argument, Number, View, alignment_of
 
 
 class Options(NamedTuple):
@@ -31,14 +25,15 @@ class Options(NamedTuple):
     out_dtype: Any = None
     allow_tf32: bool = False
     fast_accum: bool = False
+    batch_invariant: bool = False
     kernel: str | None = None
     device: Any = None
 
 
-Formulator = Callable[[Mapping[str, Operand], Options], tuple[Problem, View]]
+Formulator = Callable[[Mapping[str, Argument], Options], tuple[Problem, View]]
 
 
-def check_arguments(operands: Mapping[str, Operand], options: Options) -> None:
+def check_arguments(operands: Mapping[str, Argument], options: Options) -> None:
     for name, operand in operands.items():
         check_operand(name, operand)
     if options.activation is not None and options.activation not in ACTIVATIONS:
@@ -47,7 +42,7 @@ def check_arguments(operands: Mapping[str, Operand], options: Options) -> None:
         )
 
 
-def check_operand(name: str, operand: Operand) -> None:
+def check_operand(name: str, operand: Argument) -> None:
     type_rules.check_type(name, operand)
     if isinstance(operand, Number):
         return
@@ -65,7 +60,7 @@ def check_operand(name: str, operand: Operand) -> None:
         )
 
 
-def matrix_operand(name: str, operands: Mapping[str, Operand]) -> View:
+def matrix_operand(name: str, operands: Mapping[str, Argument]) -> View:
     operand = operands.get(name)
     if not isinstance(operand, View) or not operand.shape:
         what = "None" if operand is None else "a single number"
@@ -73,14 +68,14 @@ def matrix_operand(name: str, operands: Mapping[str, Operand]) -> View:
     return operand
 
 
-def operand_of_rank(name: str, operands: Mapping[str, Operand], rank: int) -> View:
+def operand_of_rank(name: str, operands: Mapping[str, Argument], rank: int) -> View:
     view = matrix_operand(name, operands)
     if len(view.shape) != rank:
         raise ArgumentValueError(f"{name} has shape {view.shape}; it must be {rank}-dimensional")
     return view
 
 
-def checked_out(out: Operand, shape: tuple[int, ...]) -> View:
+def checked_out(out: Argument, shape: tuple[int, ...]) -> View:
     if not isinstance(out, View):
         raise ArgumentTypeError(f"out is a number; it must be an array of shape {shape}")
     if out.shape != shape:
@@ -90,22 +85,23 @@ def checked_out(out: Operand, shape: tuple[int, ...]) -> View:
     return out
 
 
-def c_term(
-    operands: Mapping[str, Operand], shape: tuple[int, ...], arrange: Callable[[View], View]
-) -> dict[str, Term]:
+def c_sources(
+    operands: Mapping[str, Argument], shape: tuple[int, ...], arrange: Callable[[View], View]
+) -> dict[str, Source]:
     """Empty if `c` is not to be read."""
     if "c" not in operands:
         return {}
     c, beta = operands["c"], number("beta", operands)
     assert isinstance(c, View), "a number for c arrives as an array"
+    factor = () if beta.is_one else ("beta",)
     if not c.broadcasts_to(shape):
         raise ArgumentValueError(
             f"c has shape {c.shape}, which does not broadcast to the result's shape {shape}"
         )
-    return {} if beta.is_zero else {"c": Term(arrange(c), () if beta.is_one else ("beta",))}
+    return {} if beta.is_zero else {"c": Source(arrange(c)), "beta": Source(numbers=factor)}
 
 
-def number(name: str, operands: Mapping[str, Operand]) -> Number:
+def number(name: str, operands: Mapping[str, Argument]) -> Number:
     operand = operands.get(name, Number(is_integer=True, is_zero=False, is_one=True))
     if isinstance(operand, View):
         raise ArgumentTypeError(
@@ -114,58 +110,70 @@ def number(name: str, operands: Mapping[str, Operand]) -> Number:
     return operand
 
 
-def vector_terms(operands: Mapping[str, Operand], shape: tuple[int, ...]) -> dict[str, Term]:
+def vector_sources(operands: Mapping[str, Argument], shape: tuple[int, ...]) -> dict[str, Source]:
     """For results of this shape, with alpha as part of the rows' scale."""
-    terms = {
-        term: _vector_term(name, operands[name], axis, shape)
-        for name, (term, axis) in _VECTORS.items()
+    sources = {
+        vector: _vector_source(name, operands[name], axis, shape)
+        for vector, (axis, names) in VECTORS.items()
+        for name in names
         if name in operands
     }
     if not number("alpha", operands).is_one:
-        scale = terms.get("row_scale", Term())
-        terms["row_scale"] = Term(scale.array, (*scale.numbers, "alpha"))
-    return terms
+        scale = sources.get("row_scale", Source())
+        sources["row_scale"] = Source(scale.array, (*scale.numbers, "alpha"))
+    return sources
+
+
+def weights_beside(first: View, operands: Mapping[str, Argument]) -> list[View]:
+    """With a gated product's other weight, if there is one."""
+    if "w_up" not in operands:
+        return [first]
+    up = matrix_operand("w_up", operands)
+    if (up.shape, up.dtype) != (first.shape, first.dtype) or first.shape[-2] == 0:
+        raise ArgumentValueError(
+            f"{first.slot} is {first.dtype.name} of shape {first.shape} and w_up is "
+            f"{up.dtype.name} of shape {up.shape}; they must have one type and one shape, of at "
+            "least one row"
+        )
+    return [first, up]
 
 
 def problem_of(
     a: View,
-    b: View,
+    weights: Sequence[View],
     out: View,
-    terms: dict[str, Term],
-    operands: Mapping[str, Operand],
+    sources: Mapping[str, Source],
+    operands: Mapping[str, Argument],
     options: Options,
 ) -> Problem:
+    def operand(view: View) -> Operand:
+        return Operand(view, Format.of(view.dtype, bool(options.allow_tf32)))
+
+    if a.shape[-1] == 0:
+        sources = {name: item for name, item in sources.items() if name not in PRODUCT_VECTORS}
+    math = type_rules.math_type(a.dtype, out.dtype, operands, options.activation)
+    is_gated = len(weights) > 1
+    epilogue = built_in_epilogue(sources, a.dtype, math, out.dtype, options.activation, is_gated)
     return Problem(
-        a=a,
-        b=b,
-        out=out,
-        terms=terms,
-        math=type_rules.math_type(a.dtype, out.dtype, operands, options.activation),
-        activation=options.activation,
-        allow_tf32=bool(options.allow_tf32),
-        fast_accum=bool(options.fast_accum),
+        operand(a), tuple(map(operand, weights)), out, epilogue, bool(options.fast_accum)
     )
 
 
-def without_product(terms: dict[str, Term]) -> dict[str, Term]:
-    return {name: term for name, term in terms.items() if name not in _PRODUCT_TERMS}
-
-
-def _vector_term(name: str, operand: Operand, axis: int | None, shape: tuple[int, ...]) -> Term:
+def _vector_source(name: str, operand: Argument, axis: Axis, shape: tuple[int, ...]) -> Source:
     if isinstance(operand, Number):
         if name == "out_scale" and operand.is_zero:
             raise ArgumentValueError("out_scale is 0, but the result is divided by it")
-        return Term(numbers=(name,))
+        return Source(numbers=(name,))
     if operand.size == 1:
-        return Term(replace(operand, shape=shape, strides=(0,) * len(shape)))
-    if axis is None:
+        return Source(replace(operand, shape=shape, strides=(0,) * len(shape)))
+    if axis is Axis.NEITHER:
         raise ArgumentValueError(f"{name} has shape {operand.shape}; it must be one value")
-    m, n = shape[-2:]
-    widest = (*shape[:-2], *((m, 1) if axis == -2 else (1, n)))
-    view = operand.with_axis(1) if axis == -2 and len(operand.shape) == 1 else operand
+    (m, n), by_row = shape[-2:], axis is Axis.ROW
+    widest = (*shape[:-2], *((m, 1) if by_row else (1, n)))
+    view = operand.with_axis(1) if by_row and len(operand.shape) == 1 else operand
     if not view.broadcasts_to(widest):
-        forms = f"a row, ({m},) or ({m}, 1)" if axis == -2 else f"a column, ({n},) or (1, {n})"
+        forms = f"a row, ({m},) or ({m}, 1)" if by_row else f"a column, ({n},) or (1, {n})"
         raise ArgumentValueError(
             f"{name} has shape {operand.shape}; it must be one value, or one {forms}"
         )
-    return Term(view.broadcast_to(shape))
+    return Source(view.broadcast_to(shape))

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
-from pycutlass.model import arguments, type_rules
-from pycutlass.model.arguments import Options
 from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
+from pycutlass.model.formulate import arguments, type_rules
+from pycutlass.model.formulate.arguments import Options
 from pycutlass.model.problem import LARGEST_DIMENSION, Problem
-from pycutlass.model.view import Operand, View
+from pycutlass.model.view import Argument, View
 from pycutlass.model.window import Pair, Window
 
 
@@ -58,7 +58,7 @@ class Convolution:
             _integer("groups", groups, 1),
         )
 
-    def __call__(self, operands: Mapping[str, Operand], options: Options) -> tuple[Problem, View]:
+    def __call__(self, operands: Mapping[str, Argument], options: Options) -> tuple[Problem, View]:
         """A new result is described as it lies in memory, (N, P, Q, K)."""
         arguments.check_arguments(operands, options)
         x, w = (arguments.operand_of_rank(name, operands, 4) for name in ("x", "w"))
@@ -80,18 +80,16 @@ class Convolution:
             grouped = view.broadcast_to(shape).split(1, self.groups, filters // self.groups)
             return grouped.permuted(0, 1, 3, 4, 2)
 
-        terms = {
-            name: term.with_view(lambda view: by_pixels(view.with_axis(2).with_axis(3)))
-            for name, term in arguments.vector_terms(operands, (images, filters)).items()
+        sources = {
+            name: source.with_view(lambda view: by_pixels(view.with_axis(2).with_axis(3)))
+            for name, source in arguments.vector_sources(operands, (images, filters)).items()
         }
-        terms |= arguments.c_term(operands, shape, by_pixels)
+        sources |= arguments.c_sources(operands, shape, by_pixels)
         k = 0 if arguments.number("alpha", operands).is_zero else prod(w.shape[1:])
-        if k == 0:
-            terms = arguments.without_product(terms)
-        sums = by_pixels(out)
-        a = View(x.slot, x.dtype, (*sums.shape[:-1], k), (0,) * 5)
-        b = View(w.slot, w.dtype, (*sums.shape[:-2], sums.shape[-1], k), (0,) * 5)
-        problem = arguments.problem_of(a, b, sums, terms, operands, options)
+        out = by_pixels(out)
+        a = View(x.slot, x.dtype, (*out.shape[:-1], k), (0,) * 5)
+        b = View(w.slot, w.dtype, (*out.shape[:-2], out.shape[-1], k), (0,) * 5)
+        problem = arguments.problem_of(a, [b], out, sources, operands, options)
         return _with_pixels_in_rows(problem, window), result
 
     def _window(self, x: View, w: View) -> Window:
@@ -131,7 +129,7 @@ class Convolution:
         )
 
 
-def _check_zero_point(zero_point: Operand | None, x: View) -> None:
+def _check_zero_point(zero_point: Argument | None, x: View) -> None:
     if isinstance(zero_point, View) and (zero_point.size != 1 or zero_point.dtype != x.dtype):
         raise ArgumentValueError(
             f"zero_point_x is {zero_point.dtype.name} of shape {zero_point.shape}; it pads x, so "
@@ -152,7 +150,9 @@ def _with_pixels_in_rows(problem: Problem, window: Window) -> Problem:
         problem = problem.with_views(lambda v: v.permuted(*range(1, 3 - merges), 0, -2, -1))
     if problem.k == 0:
         return problem
-    return _as_plain_product(problem, window) or replace(problem, window=window)
+    return _as_plain_product(problem, window) or replace(
+        problem, a=replace(problem.a, window=window)
+    )
 
 
 def _as_plain_product(problem: Problem, window: Window) -> Problem | None:
@@ -163,9 +163,10 @@ def _as_plain_product(problem: Problem, window: Window) -> Problem | None:
     if len(problem.batch) > 2 or not image.can_merge(2):
         return None
     a = image.merged(2)
-    if a.shape != problem.a.shape:
+    if a.shape != problem.a.view.shape:
         a = a.permuted(1, 0, 2, 3)
         if not a.can_merge(1):
             return None
         a = a.merged(1).with_axis(0)
-    return replace(problem, a=a, b=window.filter_rows().broadcast_to(problem.b.shape))
+    b = problem.b.with_view(lambda view: window.filter_rows().broadcast_to(view.shape))
+    return replace(problem, a=replace(problem.a, view=a), weights=(b,))

@@ -1,4 +1,4 @@
-// A warp's way out: pieces of the result go through shared memory, so that stores are coalesced.
+// A warp's way out: subtiles of the result go through shared memory, so that stores are coalesced.
 #pragma once
 #include "core/byte_shift.cuh"
 #include "core/numeric.cuh"
@@ -13,11 +13,11 @@ namespace pycutlass {
 // contiguous rows, and `element` any strides. `tma_columns` is for a ColumnStore.
 enum class StoreWidth { element, shifted, wide, tma, tma_columns };
 
-// A piece is `rows` lines of up to 128 bytes. Each warp has `staging_bytes` of its own, so no
-// block-wide barrier is needed, and TMA can drain one piece while the next is written. The last
-// piece along a warp's rows may be narrower than the others.
+// A subtile is `rows` lines of up to 128 bytes. Each warp has `staging_bytes` of its own, so no
+// block-wide barrier is needed, and TMA can drain one subtile while the next is written. The last
+// subtile along a warp's rows may be narrower than the others.
 template <class Out, int rows_, int warp_columns, int staging_bytes, StoreWidth width, bool grouped>
-class PieceStore {
+class SubtileStore {
   static constexpr int fewest_buffers = width == StoreWidth::shifted ? 2 : 1;
   static constexpr int line_bytes = power_of_two_within(least<int>(
       least<int>(128, warp_columns * sizeof(Out)), staging_bytes / fewest_buffers / rows_));
@@ -27,9 +27,9 @@ class PieceStore {
 
  public:
   static constexpr int rows = rows_, columns = line_bytes / sizeof(Out);
-  static constexpr int pieces_across = ceil_div(warp_columns, columns);
+  static constexpr int subtiles_across = ceil_div(warp_columns, columns);
 
-  DEVICE PieceStore(const EpilogueParameters& parameters, const TensorMap* map, char* staging)
+  DEVICE SubtileStore(const EpilogueParameters& parameters, const TensorMap* map, char* staging)
       : parameters_(parameters), map_(map), staging_(staging) {}
 
   // Waits until the next buffer is free.
@@ -45,7 +45,8 @@ class PieceStore {
     isa::store_shared(address(buffer_, row, column * sizeof(Out)), pair);
   }
 
-  // Only the wgmma family stores by TMA, so it has this instruction and that layout of sums.
+  // Only the wgmma family stores by TMA, so it has this instruction and that layout of
+  // accumulators.
   static constexpr bool takes_squares = by_tma && sizeof(Out) == 2;
 
   // 16 rows by 16 columns: the upper and the lower half of eight columns, then of the next eight.
@@ -54,9 +55,9 @@ class PieceStore {
     isa::stmatrix<false>(address(buffer_, top + lane % 8, 2 * left), quarters);
   }
 
-  // Sends the piece to (row, column) of the result. It is number `piece` along the warp's rows.
-  DEVICE void close(Batch batch, int row, int column, int piece, int row_end) const {
-    const bool is_narrow = warp_columns % columns && piece == pieces_across - 1;
+  // Sends the subtile to (row, column) of the result. It is number `subtile` along the warp's rows.
+  DEVICE void close(Batch batch, int row, int column, int subtile, int row_end) const {
+    const bool is_narrow = warp_columns % columns && subtile == subtiles_across - 1;
     const Corner corner{
         parameters_.out.at(batch, row, column), least(rows, row_end - row),
         least(is_narrow ? warp_columns % columns : +columns, parameters_.n - column)};
@@ -78,7 +79,7 @@ class PieceStore {
     } else {
       isa::sync_warp();
       if constexpr (width == StoreWidth::wide) copy_chunks(corner);
-      if constexpr (width == StoreWidth::shifted) copy_shifted(corner, piece);
+      if constexpr (width == StoreWidth::shifted) copy_shifted(corner, subtile);
       if constexpr (width == StoreWidth::element) copy_elements(corner);
     }
   }
@@ -93,7 +94,7 @@ class PieceStore {
  private:
   static constexpr int lanes_across = line_bytes / 16, lines_per_pass = 32 / lanes_across;
 
-  // Where a piece goes, and how much of it is inside the result.
+  // Where a subtile goes, and how much of it is inside the result.
   struct Corner {
     char* target;
     int rows_left, columns_left;
@@ -118,10 +119,11 @@ class PieceStore {
   }
 
   // Stores that straddle cache lines are slow. So each row's run starts as many bytes early as
-  // makes it aligned, in the piece before, and the last piece has a second run for what is left.
-  DEVICE void copy_shifted(const Corner& corner, int piece) const {
-    const int runs = piece == pieces_across - 1 ? 2 : 1;
-    const int begin = piece == 0 ? 0 : -line_bytes, end = corner.columns_left * int(sizeof(Out));
+  // makes it aligned, in the subtile before, and the last subtile has a second run for what is
+  // left.
+  DEVICE void copy_shifted(const Corner& corner, int subtile) const {
+    const int runs = subtile == subtiles_across - 1 ? 2 : 1;
+    const int begin = subtile == 0 ? 0 : -line_bytes, end = corner.columns_left * int(sizeof(Out));
     const int top = isa::lane_index() / lanes_across;
     char* line = corner.target + top * parameters_.out.row_stride;
 #pragma unroll 1

@@ -1,0 +1,1 @@
+"""Measurements that the manual quotes, other than those of `pycutlass bench`."""

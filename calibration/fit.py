@@ -1,0 +1,69 @@
+"""Fits the cost model's constants to recorded timings, and writes them into its source.
+
+python -m calibration.fit [TIMINGS]
+"""
+
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+from scipy.optimize import least_squares, minimize
+
+from calibration.table import Table
+from calibration.timings import RECORDED, read_timings
+from pycutlass.planning.cost import constants
+from pycutlass.planning.cost.constants import FITTED, Constants
+from pycutlass.planning.cost.traits import Array
+
+_NEAR_THE_BEST = 0.25  # the loss at which a timing's weight has fallen to 1 / e
+_SHARED_ERROR = 0.75  # how much is forgiven of an error that all of one work's kernels share
+_NOISE = 0.03
+_TIE = 0.012  # estimates this close are nearly as likely to be picked
+
+
+def fit(table: Table) -> Constants:
+    """First the times, and then the picks too. Logarithms keep every constant positive."""
+    weights = np.exp(-table.losses / _NEAR_THE_BEST)
+
+    def estimates(logs: Array) -> Array:
+        return table.log_estimates(Constants(*np.exp(logs)))
+
+    def errors(estimated: Array) -> Array:
+        error = estimated - table.log_times
+        return np.sqrt(weights) * (
+            error - _SHARED_ERROR * table.means(error, weights)[table.owners]
+        )
+
+    def error_and_loss(logs: Array) -> float:
+        estimated = estimates(logs)
+        loss = table.means(table.losses, np.exp(-table.above_best(estimated) / _TIE))
+        return float(np.hypot(errors(estimated), _NOISE).mean() + loss.mean())
+
+    logs = least_squares(
+        lambda logs: errors(estimates(logs)), np.log(FITTED), loss="soft_l1", f_scale=_NOISE
+    ).x
+    return Constants(*np.exp(minimize(error_and_loss, logs, method="L-BFGS-B").x))
+
+
+def write_constants(fitted: Constants) -> None:
+    path = Path(constants.__file__)
+    text = path.read_text()
+    for name, value in fitted._asdict().items():
+        text = re.sub(rf"(?m)^(    {name}: float = )\S+", rf"\g<1>{float(f'{value:.3g}')}", text)
+    path.write_text(text)
+
+
+def main(path: Path = RECORDED) -> None:
+    card, timings = read_timings(path)
+    drawn = Table(card, [each for each in timings if not each.work.suite])
+    suites = Table(card, [each for each in timings if each.work.suite])
+    fitted = fit(drawn)
+    write_constants(fitted)
+    for title, table in (("drawn work", drawn), ("suites, not fitted", suites)):
+        loss = np.expm1(table.losses_of_picks(fitted).mean())
+        print(f"{title}: {len(table.timings)} picks take {loss:.1%} longer than the fastest")
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

@@ -1,0 +1,53 @@
+"""Times the likely kernels for the suites and for drawn work. It needs PyTorch and a Hopper GPU.
+
+python -m calibration.record TIMINGS
+"""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from random import Random
+
+from calibration.stopwatch import Stopwatch
+from calibration.timings import Timings, write_timings
+from calibration.workloads import Work, drawn, of_suites
+from pycutlass.bench.operands import Pools
+from pycutlass.bench.ours import Planner
+from pycutlass.bench.rig import open_rig
+from pycutlass.model.device import DeviceInfo
+from pycutlass.planning.catalog import DEFAULT_TILINGS
+from pycutlass.planning.choose import choose, rank
+from pycutlass.runtime.devices import cuda_driver
+from pycutlass.runtime.executable import precompile
+
+_LIKELIEST, _OTHERS = 13, 6
+
+
+def kernels_to_time(work: Work, card: DeviceInfo, random: Random) -> list[str]:
+    """Those that the model likes least are drawn too, or its mistakes would never show."""
+    ranked = rank(work.problem, card)
+    default = [choice for choice in ranked if choice.tiling in DEFAULT_TILINGS]
+    rest = default[_LIKELIEST : 4 * _LIKELIEST]
+    others = random.sample(rest, min(_OTHERS, len(rest)))
+    choices = (choose(work.problem, card, None), ranked[0], *default[:_LIKELIEST], *others)
+    return list(dict.fromkeys(choice.name for choice in choices))
+
+
+def main(path: Path) -> None:
+    driver, random = cuda_driver(0), Random(0)
+    plan = {work: kernels_to_time(work, driver.info, random) for work in (*of_suites(), *drawn(0))}
+    planner = Planner(driver)
+    precompile((planner.call(w.case, name).program for w in plan for name in plan[w]), driver)
+
+    def timings() -> Iterator[Timings]:
+        with open_rig(driver) as rig:
+            pools, stopwatch = Pools(rig, [work.case for work in plan], 0), Stopwatch(rig)
+            for work, names in plan.items():
+                times = stopwatch.microseconds(work.case, pools.sets(work.case), names)
+                yield Timings(work, {n: round(t, 2) for n, t in zip(names, times, strict=True)})
+
+    write_timings(path, driver.info, timings())
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

@@ -1,0 +1,33 @@
+"""The recorded timings: a card's description, and then one line for each piece of work."""
+
+import gzip
+import json
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import NamedTuple
+
+from calibration.workloads import Work
+from pycutlass.model.device import DeviceInfo
+
+RECORDED = Path(__file__).with_name("h200.jsonl.gz")
+
+
+class Timings(NamedTuple):
+    work: Work
+    microseconds: dict[str, float]  # by kernel name
+
+
+def read_timings(path: Path = RECORDED) -> tuple[DeviceInfo, list[Timings]]:
+    with gzip.open(path, "rt") as file:
+        card, *lines = map(json.loads, file)
+    found = [Timings(Work(kind, tuple(sizes)), times) for (kind, sizes), times in lines]
+    return DeviceInfo(**card), found
+
+
+def write_timings(path: Path, card: DeviceInfo, timings: Iterable[Timings]) -> None:
+    """Each line is written as it comes, so a run that is stopped keeps what it has."""
+    with gzip.open(path, "wt") as file:
+        print(json.dumps(asdict(card)), file=file)
+        for line in timings:
+            print(json.dumps(line), file=file)

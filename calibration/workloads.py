@@ -1,0 +1,128 @@
+"""The work that the cost model is fitted to: seeded draws of real layers and of random shapes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import exp, log
+from random import Random
+from typing import Any, NamedTuple
+
+from pycutlass.bench.case import Case, Matrix
+from pycutlass.bench.conv_case import ConvCase
+from pycutlass.bench.grouped_case import GroupedCase
+from pycutlass.bench.suites import HOST_SUITE, SUITES
+from pycutlass.bench.workload import Workload
+from pycutlass.model.formulate.arguments import Formulator, Options
+from pycutlass.model.formulate.conv import Convolution
+from pycutlass.model.formulate.gemm import formulate
+from pycutlass.model.formulate.grouped import formulate_grouped
+from pycutlass.model.problem import Problem
+from pycutlass.model.types import BFLOAT16, E4M3, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, DType
+from pycutlass.model.view import Argument, Number, View
+
+_MOST_MULTIPLY_ADDS = 2.5e11
+_FP8 = {"scale_a": "scalar", "scale_b": "scalar"}
+# Each kind of product's operand type, result type, order of B and epilogue.
+_PRODUCTS: dict[str, tuple[DType, DType, str, dict[str, Any]]] = {
+    "bf16": (BFLOAT16, BFLOAT16, "column", {}),
+    "bf16-nn": (BFLOAT16, BFLOAT16, "row", {}),
+    "w8a8": (
+        INT8,
+        BFLOAT16,
+        "column",
+        {"scale_a": "vector", "scale_b": "vector", "bias": BFLOAT16},
+    ),
+    "fp8": (E4M3, BFLOAT16, "column", _FP8),
+    "fp8-fast": (E4M3, BFLOAT16, "column", {**_FP8, "fast_accum": True}),
+    "int8": (INT8, INT32, "column", {}),
+    "float32": (FLOAT32, FLOAT32, "row", {}),
+    "float64": (FLOAT64, FLOAT64, "row", {}),
+}
+_DRAWS = {
+    **{"bf16": 380, "w8a8": 380, "fp8": 240, "int8": 140, "fp8-fast": 70, "bf16-nn": 40},
+    **{"float32": 30, "float64": 20, "conv": 110, "conv-f16": 30, "grouped": 90},
+}
+# A transformer's width, the outputs of its fused Q, K and V, and its MLP's hidden size.
+_MODELS = (
+    *((768, 2304, 3072), (1024, 3072, 4096), (1536, 2048, 8960), (2048, 3072, 8192)),
+    *((3072, 5120, 8192), (3584, 4608, 18944), (3584, 8192, 14336), (4096, 6144, 14336)),
+    *((4096, 12288, 11008), (5120, 7168, 13824), (5120, 7168, 27648), (8192, 10240, 28672)),
+)
+
+
+class Work(NamedTuple):
+    """Or else "suite:NAME", with a place in that suite as its one size."""
+
+    kind: str
+    sizes: tuple[int, ...]
+
+    @property
+    def suite(self) -> str | None:
+        return self.kind.removeprefix("suite:") if self.kind.startswith("suite:") else None
+
+    @property
+    def problem(self) -> Problem:
+        case = self.case
+        arguments: dict[str, Any] = case.options()
+        options = Options(
+            **{name: arguments.pop(name) for name in Options._fields & arguments.keys()}
+        )
+        formulator: Formulator = formulate_grouped if isinstance(case, GroupedCase) else formulate
+        if isinstance(case, ConvCase):
+            formulator = Convolution.of(arguments.pop("stride"), arguments.pop("padding"), 1, 1)
+        operands: dict[str, Argument] = {
+            name: View(name, *layout) for name, layout in case.layouts().items()
+        }
+        for name, number in arguments.items():
+            operands[name] = Number(isinstance(number, int), number == 0, number == 1)
+        return formulator(operands, options)[0].simplified()
+
+    @property
+    def case(self) -> Workload:
+        sizes: Any = self.sizes
+        if self.suite:
+            return SUITES[self.suite][self.sizes[0]]
+        if self.kind == "grouped":
+            return GroupedCase(*sizes)
+        if self.kind.startswith("conv"):
+            return replace(ConvCase(*sizes), dtype=INT8 if self.kind == "conv" else FLOAT16)
+        operand, result, b_order, epilogue = _PRODUCTS[self.kind]
+        matrices = Matrix(operand), Matrix(operand, b_order), Matrix(result)
+        m, n, k = sizes
+        return Case(m, n, k, *matrices, **epilogue)
+
+
+def of_suites() -> Iterator[Work]:
+    """The fit never sees these, so they test it."""
+    for name, cases in SUITES.items():
+        if name != HOST_SUITE:
+            yield from (Work(f"suite:{name}", (place,)) for place in range(len(cases)))
+
+
+def drawn(seed: int) -> Iterator[Work]:
+    random = Random(seed)
+    for kind, count in _DRAWS.items():
+        most = _MOST_MULTIPLY_ADDS / (16 if kind.startswith("float") else 1)
+        while count:
+            work = Work(kind, _sizes(kind, random))
+            if work.case.product.operations / 2 <= most and work.case.matrix_bytes < 2**30:
+                count -= 1
+                yield work
+
+
+def _sizes(kind: str, random: Random) -> tuple[int, ...]:
+    def size(least: int, most: int, step: int = 1) -> int:
+        return round(exp(random.uniform(log(least), log(most))) / step) * step
+
+    if kind == "grouped":
+        groups = size(4, 128)
+        return groups, groups * size(1, 1024), size(512, 8192, 64), size(512, 8192, 64)
+    if kind.startswith("conv"):
+        side, taps = size(7, 112), random.choice((1, 1, 3, 3, 3, 5))
+        channels, filters = (size(32, 16384 // side, random.choice((16, 32, 32))) for _ in "cf")
+        return size(2, 128), channels, side, filters, taps, random.choice((1, 1, 1, 2))
+    m = size(1, 128) if random.random() < 0.3 else size(128, 16384)
+    if random.random() < 0.35:
+        return m, size(256, 32768, 128), size(512, 16384, 128)
+    width, qkv, hidden = random.choice(_MODELS)
+    layers = ((qkv, width), (width, width), (hidden, width), (2 * hidden, width), (width, hidden))
+    return m, *random.choice(layers)

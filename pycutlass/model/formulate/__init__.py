@@ -1,0 +1,1 @@
+"""From each operation's arguments to a Problem, with every check that needs no address."""

@@ -1,0 +1,115 @@
+"""A call's descriptions, checked and planned: all that stays the same when addresses change."""
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from pycutlass.emulator.limits import EMULATOR_WORK_LIMIT
+from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError, Error
+from pycutlass.model.formulate.arguments import Formulator, Options
+from pycutlass.model.problem import Problem
+from pycutlass.model.rows import ANY_ROWS
+from pycutlass.model.view import Number
+from pycutlass.ops.bindings import zero_point_limits
+from pycutlass.ops.operands import driver_for, operand_of
+from pycutlass.planning.choose import chooser_for
+from pycutlass.planning.program import build_program
+from pycutlass.planning.tiling import Choice
+from pycutlass.runtime.arrays.kind import Description, DeviceKind
+from pycutlass.runtime.arrays.packed import PackedKind, packed_layout
+from pycutlass.runtime.executable import Executable
+from pycutlass.runtime.tuning import tuned_kernel, tuned_rows
+
+_MOST_LOWERINGS = 512
+_MOST_EXECUTABLES = 64  # of one lowering
+
+
+class Lowering:
+    def __init__(
+        self,
+        names: tuple[str, ...],
+        descriptions: tuple[Description, ...],
+        options: Options,
+        formulator: Formulator,
+    ) -> None:
+        described = dict(zip(names, descriptions, strict=True))
+        self.operands = {name: operand_of(name, item) for name, item in described.items()}
+        self.arrays = {
+            name: item for name, item in described.items() if not isinstance(item, Number)
+        }
+        problem, self.result = formulator(self.operands, options)
+        self.problem = self._with_packed_sums(problem).simplified()
+        self.limits = zero_point_limits(self.operands, self.problem)
+        self.driver = driver_for(self.arrays.items(), options.device)
+
+        device, kernel = self.driver.info, options.kernel
+        self.tuned_rows: frozenset[int] = frozenset()
+        if kernel is None and not options.batch_invariant:
+            if self.problem.m == ANY_ROWS:
+                self.tuned_rows = tuned_rows(self.problem, device)
+            else:
+                kernel = tuned_kernel(self.problem, device)
+        self.choice_for = chooser_for(self.problem, device, kernel, bool(options.batch_invariant))
+        self._executables: dict[tuple[Choice, frozenset[str]], Executable] = {}
+
+        self.has_out = "out" in names
+        self.slots = names if self.has_out else (*names, "out")
+        self.lead = names[0]
+        kind, self.place = self.arrays[self.lead][0], self.arrays[self.lead][4]
+        is_uniform = all(
+            getattr(other, "origin", other) is kind for other, *_ in self.arrays.values()
+        )
+        # One framework's arrays on its own stream need no copies, fences or keeping alive.
+        self.direct_kind = (
+            kind
+            if is_uniform and isinstance(kind, DeviceKind) and kind.frees_in_stream_order
+            else None
+        )
+
+    def executable(self, choice: Choice, overwritten: frozenset[str] = frozenset()) -> Executable:
+        """Its kernels are compiled and loaded. The driver must be active."""
+        if executable := self._executables.get((choice, overwritten)):
+            return executable
+        program = build_program(self.problem, choice, self.driver.info, overwritten)
+        if len(self._executables) >= _MOST_EXECUTABLES:
+            self._executables.clear()
+        return self._executables.setdefault((choice, overwritten), Executable(program, self.driver))
+
+    def _with_packed_sums(self, problem: Problem) -> Problem:
+        for name, (kind, dtype, shape, *_) in self.arrays.items():
+            if not isinstance(kind, PackedKind):
+                continue
+            if name not in ("b", "w_gate", "w_up"):
+                raise ArgumentTypeError(
+                    f"{name} is a packed weight, which only b can be, or w_gate and w_up"
+                )
+            sums = packed_layout(name, dtype, shape)[1]
+            if sums and "row_zero_point" in problem.epilogue.sources:
+                sums = sums.broadcast_to((*problem.b.view.shape[:-1], 1))
+                problem = replace(problem, weights=(replace(problem.b, sums=sums),))
+        return problem
+
+
+@lru_cache(_MOST_LOWERINGS)
+def lowering_for_any_rows(
+    names: tuple[str, ...],
+    descriptions: tuple[Description, ...],
+    options: tuple[Any, ...],
+    formulator: Formulator,
+) -> Lowering | None:
+    """None if the call must be lowered as it is, which words any error in its own sizes."""
+    try:
+        lowering = Lowering(names, descriptions, Options(*options), formulator)
+    except Error:
+        return None
+    return lowering if len(lowering.result.shape) == 2 else None
+
+
+def check_emulator_limit(results: int, k: int) -> None:
+    # Even an empty or thin product pays for whole tiles.
+    work = results * max(k, 256)
+    if work > EMULATOR_WORK_LIMIT:
+        raise ArgumentValueError(
+            f"this product is too large for the emulator: {work:,} multiply-adds, and the limit "
+            f"is {EMULATOR_WORK_LIMIT:,}; use a GPU, or smaller operands"
+        )

@@ -1,0 +1,1 @@
+"""How long a kernel should take: the model, and its constants."""

@@ -1,0 +1,121 @@
+"""How long a kernel should take. Only the order of the estimates matters.
+
+It is all NumPy's arithmetic, so one call prices many kernels at many sizes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pycutlass.model.device import DeviceInfo
+from pycutlass.planning.cost.constants import Constants
+from pycutlass.planning.cost.traits import LINE_BYTES, Array, Traits
+from pycutlass.planning.geometry import Geometry
+
+
+class Cover(NamedTuple):
+    """How a kernel's tiles cover a product."""
+
+    tiles: Array  # of whole clusters, in all the matrices
+    doubt: Array  # how many more or fewer there may be
+    a_lines: Array  # that a block loads in a step
+    b_lines: Array
+
+
+def cover_of(kernel: Traits, layer: Geometry, m: Array) -> Cover:
+    height = np.maximum(m / layer.matrices, 1) if layer.is_grouped else m
+    rows = np.where(kernel.swapped, layer.n, height)
+    columns = np.where(kernel.swapped, height, layer.n)
+    lines = np.minimum(rows, kernel.rows), np.minimum(columns, kernel.columns) * kernel.weights
+    across = np.ceil(columns / (kernel.columns * kernel.cluster_n))
+    down = rows / (kernel.rows * kernel.cluster_m)
+    if not layer.is_grouped:
+        return Cover(np.ceil(down) * across * layer.matrices, 0, *lines)
+    # The groups' sizes are on the device. They are taken to be anything up to twice their mean.
+    groups, most = np.minimum(layer.matrices, m), np.ceil(2 * down)
+    mean_down = most - most * (most - 1) / (4 * down)
+    return Cover(groups * mean_down * across, np.sqrt(groups) * across / 4, *lines)
+
+
+def microseconds(
+    c: Constants,
+    kernel: Traits,
+    layer: Geometry,
+    m: Array,
+    cover: Cover,
+    slices: Array,
+    device: DeviceInfo,
+) -> Array:
+    items = cover.tiles * slices
+    waves = np.ceil((items + cover.doubt) / kernel.places)
+    if layer.is_grouped:
+        waves = (waves + np.ceil((items - cover.doubt) / kernel.places)) / 2
+    busy = items / waves * (kernel.cluster_m * kernel.cluster_n / device.sm_count)
+    together = np.minimum(kernel.blocks_per_sm, waves)
+
+    steps = np.ceil(layer.k_bytes / kernel.k_bytes / slices) * (kernel.k_bytes / LINE_BYTES)
+    mainloop = steps * _step_cycles(c, kernel, cover, busy, together) / c.clock
+    epilogue = _epilogue_cycles(c, kernel) / c.clock
+    alternating = np.maximum(mainloop + c.tile / c.clock, (mainloop + epilogue) / 2)
+    each_wave = np.where(kernel.overlaps_stores, alternating, mainloop + epilogue / together)
+    computing = (waves - 1) * each_wave + mainloop + epilogue
+
+    rate = device.memory_bytes_per_microsecond
+    a_time, b_time = m * (layer.a_row_bytes / rate), layer.weight_bytes / rate
+    results = m * layer.n
+    if layer.is_grouped:
+        b_time = b_time * np.minimum(m / layer.matrices, 1)  # an empty group's weight is not read
+    else:
+        results = results * layer.matrices
+    stored = results * kernel.result_bytes
+    moving = a_time + b_time + stored * (c.write / rate) + epilogue
+
+    finishing = (slices > 1) * (c.finish + stored * slices * (c.partial_sums / 1e6))
+    repacking = kernel.repacks_a * (c.launch + 2 * a_time)
+    repacking = repacking + kernel.repacks_b * (c.launch + 2 * b_time)
+    starting = c.launch + c.placed_launch * kernel.placed
+    return repacking + starting + _slowest(2, computing, moving) + finishing
+
+
+def _step_cycles(c: Constants, kernel: Traits, cover: Cover, busy: Array, together: Array) -> Array:
+    """With `together` blocks on an SM, and the share `busy` of the SMs at work."""
+    shares = kernel.cluster_m * kernel.cluster_n
+    merged = 1 - c.placed_saving * kernel.placed / np.sqrt(shares)
+    requests = (cover.a_lines / kernel.cluster_n + cover.b_lines / kernel.cluster_m) * merged * busy
+    pixels = cover.a_lines * (c.pixel * kernel.pixel_requests)
+    lines = cover.a_lines + cover.b_lines
+    multiplying = kernel.multiply_cycles * (1 + c.lone_promotion * kernel.promotes_alone)
+    multiplying = multiplying + c.promotion * kernel.promotes * kernel.slabs
+    # Warps that do every job spend their own turns on loading.
+    loading = (pixels + c.warp_access * (lines + kernel.shared_lines)) * (1 - kernel.is_specialised)
+    bound = _slowest(
+        3,
+        (multiplying + loading) * (1 - c.idle_gain * (1 - busy)),
+        kernel.shared_lines + c.shared_write * lines,
+        c.l2 * (requests + pixels * busy * kernel.is_specialised),
+        np.maximum(c.latency / kernel.steps_in_flight, c.issue / kernel.producers) / together,
+    )
+    return bound + c.request_power * requests
+
+
+def _epilogue_cycles(c: Constants, kernel: Traits) -> Array:
+    """What the SM's warps share and what each does in turn."""
+    each_result = (
+        c.store * kernel.result_bytes
+        + c.arithmetic * kernel.computes
+        + c.column_store * kernel.stores_columns
+    )
+    each_slab = c.warp_column * kernel.columns + c.copied_subtile * kernel.copied_subtiles
+    # Warps that do every job wait for their first stage, and again for the epilogue's vectors.
+    fixed = c.tile + c.latency * (1 + np.minimum(kernel.computes, 1)) * (1 - kernel.is_specialised)
+    return fixed + kernel.rows * kernel.columns * each_result + kernel.slabs * each_slab
+
+
+def _slowest(squarings: int, *times: Array) -> Array:
+    """The largest, and more when others come close, as nothing overlaps perfectly: a p-norm."""
+    for _ in range(squarings):
+        times = tuple(time * time for time in times)
+    total = sum(times[1:], times[0])
+    for _ in range(squarings):
+        total = np.sqrt(total)
+    return total

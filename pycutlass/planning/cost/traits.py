@@ -1,0 +1,107 @@
+"""A kernel in the numbers that the cost model needs.
+
+A line is 128 bytes of one row of an operand, and a step is that much of K.
+"""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from pycutlass.model.types import FLOAT64, is_integer
+from pycutlass.planning.spec import Spec
+from pycutlass.planning.tiling import MultistageTiling, Tiling
+from pycutlass.planning.wgmma import WgmmaSpec
+
+Array = Any  # or one number
+LINE_BYTES = 128
+
+
+class Traits(NamedTuple):
+    """What is true is 1, and what is false is 0."""
+
+    rows: Array
+    columns: Array  # of the result
+    weights: Array
+    k_bytes: Array
+    cluster_m: Array
+    cluster_n: Array
+    places: Array  # for clusters, at one block to an SM
+    blocks_per_sm: Array
+    steps_in_flight: Array
+    result_bytes: Array
+    computes: Array  # 1 if its epilogue does more than convert, and 2 if it also makes codes
+    repacks_a: Array
+    repacks_b: Array
+    swapped: Array
+    placed: Array
+
+    multiply_cycles: Array  # for a step, at the instruction's nominal rate
+    shared_lines: Array  # that a step reads from shared memory
+    pixel_requests: Array  # for each of A's lines, if it is a window
+    slabs: Array  # that a warp stores one after another
+    is_specialised: Array = 0  # its warps each keep to one job
+    producers: Array = 2
+    overlaps_stores: Array = 0
+    promotes: Array = 0
+    promotes_alone: Array = 0  # no other products run meanwhile
+    stores_columns: Array = 0
+    copied_subtiles: Array = 0  # in a slab, that TMA cannot store
+
+
+@lru_cache(maxsize=2048)
+def traits_of(spec: Spec[Tiling], swapped: bool, placed: bool) -> Traits:
+    tiling, signature = spec.tiling, spec.signature
+    return Traits(
+        tiling.m,
+        spec.result_columns,
+        signature.weights,
+        tiling.k_bytes,
+        *tiling.cluster,
+        spec.device.resident_clusters(tiling.cluster_blocks),
+        spec.blocks_per_sm,
+        (spec.stages - 1) * tiling.k_bytes / LINE_BYTES,
+        signature.out_type.itemsize,
+        (not signature.is_bare) + (signature.out_type.itemsize == 1),
+        spec.repacked[swapped],
+        spec.repacked[not swapped],
+        swapped,
+        placed,
+        **(_of_wgmma(spec) if isinstance(spec, WgmmaSpec) else _of_multistage(spec)),
+    )
+
+
+def _of_wgmma(spec: WgmmaSpec) -> dict[str, float]:
+    tiling, window, rows = spec.tiling, spec.signature.window, max(spec.tiling.m, 64)
+    whole, narrow = divmod(spec.result_columns, spec.subtile_columns)
+    by_columns = spec.store_width == "tma_columns"
+    # Two warpgroups cover for each other, and so do two sets of sums: see WgmmaAtom::alternates.
+    is_alone = tiling.schedule != "cooperative" and tiling.k_bytes == LINE_BYTES
+    return {
+        "multiply_cycles": rows * tiling.n / 32,
+        "shared_lines": rows / 64 * (64 + tiling.n),
+        "pixel_requests": LINE_BYTES / window.line_bytes if window else 0,
+        "slabs": spec.slabs,
+        "is_specialised": True,
+        "producers": spec.producers,
+        "overlaps_stores": spec.consumers > 1,
+        "promotes": spec.promotes,
+        "promotes_alone": spec.promotes and is_alone,
+        "stores_columns": by_columns,
+        "copied_subtiles": (narrow > 0 and not by_columns) + whole * (not spec.stores_by_tma),
+    }
+
+
+def _of_multistage(spec: Spec[Tiling]) -> dict[str, float]:
+    """The rates are an H100's, in multiply-adds for each cycle and SM."""
+    tiling, dtype = spec.tiling, spec.signature.dtype
+    assert isinstance(tiling, MultistageTiling)
+    if tiling.family == "mma":
+        rate = 128 if dtype == FLOAT64 else 4096 // dtype.itemsize
+    else:
+        rate = 256 if is_integer(dtype) else 64 if dtype == FLOAT64 else 128
+    copies = LINE_BYTES / spec.layouts[0].copy_bytes
+    return {
+        "multiply_cycles": tiling.m * tiling.n * LINE_BYTES / dtype.itemsize / rate,
+        "shared_lines": tiling.threads // 32 * (tiling.warp_m + tiling.warp_n),
+        "pixel_requests": copies if spec.signature.window else 0,
+        "slabs": tiling.warp_m // 16,
+    }
