@@ -98,7 +98,9 @@ def _of_multistage(spec: Spec[Tiling]) -> dict[str, float]:
         rate = 128 if dtype == FLOAT64 else 4096 // dtype.itemsize
     else:
         rate = 256 if is_integer(dtype) else 64 if dtype == FLOAT64 else 128
-    copies = LINE_BYTES / spec.layouts[0].copy_bytes
+    # Neighbouring windows overlap, and so hit in L1, which gets what shared memory leaves.
+    crowding = 2 * spec.blocks_per_sm * spec.kernel.shared_bytes / spec.device.shared_bytes
+    copies = crowding * LINE_BYTES / spec.layouts[0].copy_bytes
     return {
         "multiply_cycles": tiling.m * tiling.n * LINE_BYTES / dtype.itemsize / rate,
         "shared_lines": tiling.threads // 32 * (tiling.warp_m + tiling.warp_n),
