@@ -30,6 +30,7 @@ def main() -> None:
     planner = Planner(driver)
     groups = {
         "the bf16 suite": list(GEMM_SUITES["bf16"]),
+        "the float32 suite": list(GEMM_SUITES["float32"]),
         "decode, Llama-3-8B": at_decode(_LLAMA),
         "decode, narrow layers": at_decode(_NARROW),
     }

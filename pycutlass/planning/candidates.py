@@ -22,7 +22,8 @@ from pycutlass.planning.tiling import FAMILIES, Choice, Tiling
 
 _LEAST_SLICE_BYTES = 512
 _TALL_TILE, _TALLEST_TILE = 128, 256
-_INVARIANT_MMA_K_BYTES = 128
+# A multistage kernel sums K's partial tile first, so its order depends on the tile's depth.
+_INVARIANT_K_BYTES = {"simt": 64, "mma": 128}
 
 
 class Candidate(NamedTuple):
@@ -169,7 +170,7 @@ def _forms(
             spec
             for spec in direct
             if spec.tiling.family == best
-            and (best != "mma" or spec.tiling.k_bytes == _INVARIANT_MMA_K_BYTES)
+            and spec.tiling.k_bytes == _INVARIANT_K_BYTES.get(best, spec.tiling.k_bytes)
         ]
     sums = signature.for_partial_sums()
     partial = [

@@ -30,6 +30,7 @@ def test_floats_keep_to_one_family_and_are_never_split(arch, dtype):
     )
     assert max(choice.slices for choice in usual) > 1
     assert len({(choice.tiling.family, choice.slices) for choice in invariant}) == 1
+    assert len({each.tiling.k_bytes for each in invariant if each.tiling.family != "wgmma"}) <= 1
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
