@@ -87,6 +87,14 @@ class StreamKind(DeviceKind):
 
         make_wait(self.stream_of(value), stream)
 
+    def empty_on(
+        self, like: Any, shape: tuple[int, ...], dtype: DType, driver: Driver, stream: int
+    ) -> tuple[Any, int]:
+        from pycutlass.runtime.cuda.streams import despite_capture
+
+        with despite_capture():  # its allocator may have to call cudaMalloc
+            return super().empty_on(like, shape, dtype, driver, stream)
+
 
 def dlpack_stream(stream: int) -> int:
     """DLPack spells the default stream 1."""

@@ -21,10 +21,14 @@ _STREAMS_IN_A_POOL = 32  # for each priority; `torch.cuda.Stream()` hands them o
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 
 
-@lru_cache(maxsize=1024)
 def allocation_arguments(shape: tuple[int, ...], dtype: DType) -> tuple[tuple[int, ...], Any]:
     """What `empty_on_gpu` takes after the shape."""
-    return dense_strides(tuple(max(size, 1) for size in shape), 1), _torch_type(dtype)
+    return _strides_and_type(shape[1:], dtype) if shape else ((), _torch_type(dtype))
+
+
+@lru_cache(maxsize=1024)
+def _strides_and_type(row_shape: tuple[int, ...], dtype: DType) -> tuple[tuple[int, ...], Any]:
+    return dense_strides((1, *(max(size, 1) for size in row_shape)), 1), _torch_type(dtype)
 
 
 @cache
@@ -128,7 +132,9 @@ class TorchKind(StreamKind):
         streams, current = _own_streams(like.get_device()), self.stream_of(like)
         if stream == current or stream not in streams or current not in streams:
             return super().empty_on(like, shape, dtype, driver, stream)
-        with torch.cuda.stream(streams[stream]):
+        from pycutlass.runtime.cuda.streams import despite_capture
+
+        with torch.cuda.stream(streams[stream]), despite_capture():
             tensor, address = self.empty(like, shape, dtype, driver, stream)
         tensor.record_stream(streams[current])
         return tensor, address
