@@ -2,12 +2,13 @@
 
 import os
 import shlex
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from time import monotonic
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from pycutlass.codegen.source import KernelSource, source_of
 from pycutlass.model.view import ceil_div
@@ -18,7 +19,8 @@ from pycutlass.validation.burn.loop import BurnIn
 from pycutlass.validation.burn.paths import BURN_PATHS
 from pycutlass.validation.burn.rig import BurnRig
 from pycutlass.validation.conformance.cases import Case, all_cases, case_named
-from pycutlass.validation.conformance.trials import run_case, trials_of
+from pycutlass.validation.conformance.layers import LayerTrial
+from pycutlass.validation.conformance.trials import Trial, run_trials, trials_of
 from pycutlass.validation.findings import Card, CheckResult, Fault, Message, Progress
 from pycutlass.validation.probes.catalog import all_probes
 from pycutlass.validation.probes.probe import Probe, run_probe
@@ -28,8 +30,41 @@ _BLOCKS_PER_SM = (2, 8, 32)  # a probe is run with more blocks until it has been
 _MOST_PROBE_FAULTS = 16
 _SECONDS_BETWEEN_NEWS = 0.25
 _SHORTEST_REPLAY_SECONDS = 2.0
+_CHECKS_AHEAD_PER_CORE, _MOST_CHECKS_AHEAD = 5, 160  # each holds a few MB of operands
 
-_Check = TypeVar("_Check")
+_Item = TypeVar("_Item")
+
+
+class _Check(NamedTuple):
+    stage: str
+    name: str
+    sources: Collection[KernelSource]
+    run: Callable[[], CheckResult] | None  # burn-in waits until the host is quiet
+
+
+def _once_compiled(checks: Iterable[_Check], driver: Driver, cores: int) -> Iterator[_Check]:
+    """Each check when its kernels are ready. Later checks' kernels compile while it runs."""
+    compiles: dict[KernelSource, Future[None]] = {}
+    waiting: deque[_Check] = deque()
+
+    def oldest() -> _Check:
+        for source in waiting[0].sources:
+            compiles[source].result()
+        return waiting.popleft()
+
+    pool = ThreadPoolExecutor(cores)
+    try:
+        for check in checks:
+            for source in check.sources:
+                if source not in compiles:
+                    compiles[source] = pool.submit(driver.precompile, source)
+            waiting.append(check)
+            if len(waiting) > min(_CHECKS_AHEAD_PER_CORE * cores, _MOST_CHECKS_AHEAD):
+                yield oldest()
+        while waiting:
+            yield oldest()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _cases_for(patterns: Iterable[str]) -> list[Case]:
@@ -92,50 +127,43 @@ class Examination:
         self.under_load = False
 
     def run(self, free_bytes: Callable[[], int]) -> None:
-        self._compile()
-        for done, probe in enumerate(self._probes):
-            self._send(Progress(f"{PROBE}/{probe.name}", done, len(self._probes)))
-            self._report(PROBE, partial(probe_every_sm, self._driver, probe))
-        for done, case in enumerate(self._cases):
-            self._send(Progress(f"{CONFORMANCE}/{case.name}", done, len(self._cases)))
-            self._report(CONFORMANCE, partial(self._conform, case))
+        self._send(Progress("compiling", 0, 1))
+        total = {PROBE: len(self._probes), CONFORMANCE: len(self._cases)}
+        done = dict.fromkeys(total, 0)
+        cores = ceil_div(len(os.sched_getaffinity(0)), self._job.cards)
+        for stage, name, _, check in _once_compiled(self._checks(), self._driver, cores):
+            if check:
+                self._send(Progress(f"{stage}/{name}", done[stage], total[stage]))
+                self._report(stage, check)
+                done[stage] += 1
+            else:
+                self._send(Progress("compiling", 0, 1))
         if self._plans:
             share, size = self._settings.memory_share, self._settings.memory_bytes
             memory = Buffer(self._driver, size if share is None else int(share * free_bytes()))
             for position in range(len(self._plans)):
                 self._report(BURN_IN, partial(self._burn, position, memory))
 
-    def _sources(self) -> Iterator[KernelSource]:
+    def _checks(self) -> Iterator[_Check]:
         for plan in self._from_own_place(self._plans):
-            yield from plan.sources
-        yield from (probe.source for probe in self._from_own_place(self._probes))
+            yield _Check(BURN_IN, plan.path.name, plan.sources, None)
+        for probe in self._from_own_place(self._probes):
+            run = partial(probe_every_sm, self._driver, probe)
+            yield _Check(PROBE, probe.name, [probe.source], run)
         nowhere = Buffer(self._driver, 0)
         for case in self._from_own_place(self._cases):
-            self._send(Progress("planning", 0, 1))
-            for trial in trials_of(case, self._driver):
-                yield from (source_of(step.kernel) for step in trial.program(nowhere).steps)
+            trials = list(trials_of(case, self._driver, self._settings.seed))
+            steps = [step for trial in trials for step in trial.program(nowhere).steps]
+            sources = [source_of(step.kernel) for step in steps]
+            yield _Check(CONFORMANCE, case.name, sources, partial(self._conform, case, trials))
 
-    def _from_own_place(self, checks: list[_Check]) -> list[_Check]:
+    def _from_own_place(self, checks: list[_Item]) -> list[_Item]:
         """Each card starts at another place in a list, and finds the rest in the disk cache."""
         start = len(checks) * self._job.position // self._job.cards
         return checks[start:] + checks[:start]
 
-    def _compile(self) -> None:
-        """The first kernels compile while the later ones are planned."""
-        sources: set[KernelSource] = set()
-
-        def each_once() -> Iterator[KernelSource]:
-            for source in self._sources():
-                if source not in sources:
-                    sources.add(source)
-                    yield source
-
-        with ThreadPoolExecutor(ceil_div(len(os.sched_getaffinity(0)), self._job.cards)) as pool:
-            for done, _ in enumerate(pool.map(self._driver.precompile, each_once()), 1):
-                self._send(Progress("compiling", done, len(sources)))
-
-    def _conform(self, case: Case) -> CheckResult:
-        verdict = run_case(case, self._driver, self._settings.seed)
+    def _conform(self, case: Case, trials: list[Trial | LayerTrial]) -> CheckResult:
+        verdict = run_trials(trials, self._driver)
         faults = () if verdict.passed else (Fault(verdict.detail),)
         return CheckResult(case.name, verdict.elements_checked, faults, kernel=case.kernel)
 

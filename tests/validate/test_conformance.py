@@ -129,6 +129,20 @@ def test_a_stray_write_fails(emulator, monkeypatch, offset):
     assert f"outside the result changed, {offset} from" in verdict.detail
 
 
+def test_a_wrong_element_late_in_a_long_batch_fails(emulator, monkeypatch):
+    gemm = conformance.gemm
+
+    def spoiling(**arguments):
+        out = gemm(**arguments)
+        emulator.upload(out.address + 16 * out.strides[0], np.full(4, 7, np.uint8), 0)
+
+    monkeypatch.setattr(conformance, "gemm", spoiling)
+    shape = conformance.Shape(5, 16, 9, (7,), (7,), repeats=3)
+    verdict = conformance.Trial(Case(KERNELS["simt"]), shape, whole=True).run(emulator)
+    assert not verdict.passed
+    assert "element (16, 0, 0) is 117901063, but the same operands gave" in verdict.detail
+
+
 def test_the_sanitizers_script_passes(driver):
     script = "import runpy, sys; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
     output, _ = run_python(script, ROOT / "tests/gpu/ragged_shapes.py", driver.info.label)

@@ -9,7 +9,7 @@ from pycutlass.model.device import DeviceInfo
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.formulate.formula import ACTIVATIONS
 from pycutlass.model.types import parse_type
-from pycutlass.model.view import round_up
+from pycutlass.model.view import ceil_div, round_up
 from pycutlass.planning.candidates import is_tall
 from pycutlass.planning.catalog import DEFAULT_TILINGS, parse_choice
 from pycutlass.planning.choose import objection_to_type
@@ -70,8 +70,8 @@ class Case:
             Shape(m - 1, 19, tile_k + 1, (2, 1), (3,)),
         ]
         if self.family == "wgmma":  # persistent blocks must come round to a third tile
-            many = (5 * device.sm_count // choice.slices,)
-            shapes.append(Shape(5, 9, 3 * tile_k - 1, many, many))
+            repeats = ceil_div(5 * device.sm_count, 7 * choice.slices)
+            shapes.append(Shape(5, 9, 3 * tile_k - 1, (7,), (7,), repeats))
 
         def with_columns(shape: Shape) -> Shape:
             columns = shape.n | 1 if self.odd_columns else round_up(shape.n, 16)

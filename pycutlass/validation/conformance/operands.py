@@ -15,6 +15,7 @@ class Shape(NamedTuple):
     k: int
     a_batch: tuple[int, ...] = ()
     b_batch: tuple[int, ...] = ()
+    repeats: int = 1  # of the whole batch, which NumPy then need multiply only once
 
     @property
     def of_result(self) -> tuple[int, ...]:

@@ -18,6 +18,7 @@ from pycutlass.validation.conformance.layers import LayerTrial
 from pycutlass.validation.conformance.memory import GUARD_BYTES, Allocate, Guarded
 from pycutlass.validation.conformance.operands import Shape, epilogue_arguments, random_matrix
 from pycutlass.validation.reference.check import Verdict, check
+from pycutlass.validation.reference.sums import Array
 
 
 class Trial:
@@ -34,12 +35,16 @@ class Trial:
         arguments |= epilogue_arguments(case.epilogue, a, b, shape, random)
         arguments |= {case.option: True} if case.option else {}
         layouts = {"a": case.a_layout, "b": case.b_layout}
+
+        def repeated(array: Array) -> Array:
+            return np.tile(array, (shape.repeats, 1, 1)) if array.ndim > 2 else array
+
         self._arrays = {
-            name: Guarded(value, layouts.get(name, "skewed_rows"), guard_bytes)
+            name: Guarded(repeated(value), layouts.get(name, "skewed_rows"), guard_bytes)
             for name, value in arguments.items()
             if isinstance(value, np.ndarray)
         }
-        like = np.zeros(shape.of_result, parse_type("out", case.out))
+        like = repeated(np.zeros(shape.of_result, parse_type("out", case.out)))
         self._arrays["out"] = Guarded.poisoned(like, case.out_layout, guard_bytes)
         self._arguments: dict[str, Any] = arguments
 
@@ -53,11 +58,24 @@ class Trial:
         }
         gemm(**self._arguments | arrays, device=driver)
         stray_write = self._arrays["out"].download(arrays["out"])
-        on_host: dict[str, Any] = {name: array.values for name, array in self._arrays.items()}
+        on_host: dict[str, Any] = {
+            name: self._one_batch(array.values) for name, array in self._arrays.items()
+        }
         verdict = check(on_host["out"], **self._arguments | on_host, exact_sums=self._whole)
-        if detail := verdict.detail or stray_write:
+        if detail := verdict.detail or stray_write or self._first_unlike_repeat():
             return replace(verdict, passed=False, detail=f"{self._shape}: {detail}")
-        return verdict
+        return replace(verdict, elements_checked=verdict.elements_checked * self._shape.repeats)
+
+    def _one_batch(self, array: Array) -> Array:
+        return array[: len(array) // self._shape.repeats] if array.ndim > 2 else array
+
+    def _first_unlike_repeat(self) -> str:
+        out = self._arrays["out"].values
+        bits = out.view(f"u{out.itemsize}").reshape(self._shape.repeats, -1)
+        for repeat, at in np.argwhere(bits != bits[0])[:1]:
+            index = tuple(map(int, np.unravel_index(repeat * bits.shape[1] + at, out.shape)))
+            return f"element {index} is {out[index]}, but the same operands gave {out.flat[at]}"
+        return ""
 
 
 def trials_of(case: Case, driver: Driver, seed: int = 0) -> Iterator[Trial | LayerTrial]:
@@ -82,9 +100,13 @@ def precompile_cases(cases: Iterable[Case], driver: Driver) -> None:
 
 
 def run_case(case: Case, driver: Driver, seed: int = 0) -> Verdict:
-    """The verdict on its first wrong trial, or else on all of them."""
+    return run_trials(trials_of(case, driver, seed), driver)
+
+
+def run_trials(trials: Iterable[Trial | LayerTrial], driver: Driver) -> Verdict:
+    """The verdict on the first wrong one, or else on all of them."""
     elements = 0
-    for trial in trials_of(case, driver, seed):
+    for trial in trials:
         verdict = trial.run(driver)
         if not verdict.passed:
             return verdict
