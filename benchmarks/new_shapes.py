@@ -20,6 +20,7 @@ from pycutlass.planning.layer import layer_for
 from pycutlass.runtime.executable import Executable, precompile
 
 _MOST_ROWS = 16_384
+_CALLS_AHEAD = 100  # of the GPU. A full queue would make the host wait
 _Shape = tuple[int, int, int]
 _MEMORY = torch.zeros(_MOST_ROWS * 4096, dtype=torch.bfloat16, device="cuda")
 
@@ -47,7 +48,8 @@ def report(title: str, shapes: list[_Shape]) -> None:
         start = perf_counter()
         pycutlass.gemm(a, b)
         times.append(1e6 * (perf_counter() - start))
-        torch.cuda.synchronize()
+        if len(times) % _CALLS_AHEAD == 0:
+            torch.cuda.synchronize()
     median, high = np.percentile(times, (50, 90))
     print(f"{title}: median {median:,.0f} µs, mean {np.mean(times):,.0f}, 90% under {high:,.0f}")
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pycutlass.codegen.source import source_of
 from pycutlass.model.errors import ArgumentValueError
-from pycutlass.model.rows import size_at, span_at
+from pycutlass.model.rows import ANY_ROWS, size_at, span_at
 from pycutlass.model.view import ceil_div
 from pycutlass.planning.placement import order_of_places, placed_strips
 from pycutlass.planning.steps import FinishStep, PadStep, PassStep, ProductStep, Step
@@ -18,6 +18,7 @@ from pycutlass.runtime.parameter_block import Bindings, ParameterBlock, divisor
 from pycutlass.runtime.tensor_maps import TensorMaps
 
 MOST_WORK_ITEMS = 2**31 - 1
+_MOST_GRIDS = 64
 _PREFETCH_BYTES = 48 * 1024  # for each SM
 
 
@@ -34,10 +35,12 @@ class Launcher(ABC):
     """It packs what is fixed once, and the rest for each call. It chooses no kernel."""
 
     _starts_early = True
+    _row_step = 1  # numbers of rows that round up to one multiple of it share a grid
 
     def __init__(self, step: Step, driver: Driver) -> None:
         self._driver, self._source = driver, source_of(step.kernel)
         self._block = ParameterBlock(step.kernel.parameters)
+        self._grids: dict[int, tuple[Any, int, Launch]] = {}
 
     @staticmethod
     def of(step: Step, driver: Driver) -> "Launcher":
@@ -52,14 +55,26 @@ class Launcher(ABC):
 
     def pack(self, bindings: Bindings, rows: int = 0) -> Packed:
         """`rows` is what ANY_ROWS stands for."""
-        fields = self._block.filled(bindings)
-        blocks = self._lay_out(fields, bindings, rows)
-        launch = self._driver.prepare(self._source, blocks, self._starts_early)
+        covered = -(-rows // self._row_step) * self._row_step
+        laid_out, blocks, launch = self._grids.get(covered) or self._new_grid(covered)
+        fields = self._block.filled(laid_out, bindings)
+        self._complete(fields, bindings, rows)
         return Packed(launch, ctypes.addressof(fields), fields, blocks)
 
+    def _new_grid(self, rows: int) -> tuple[Any, int, Launch]:
+        fields = type(self._block.fields).from_buffer_copy(self._block.fields)
+        blocks = self._lay_out(fields, rows)
+        launch = self._driver.prepare(self._source, blocks, self._starts_early)
+        if len(self._grids) >= _MOST_GRIDS:
+            self._grids.clear()
+        return self._grids.setdefault(rows, (fields, blocks, launch))
+
     @abstractmethod
-    def _lay_out(self, fields: Any, bindings: Bindings, rows: int) -> int:
-        """Fill in what depends on the rows, and return the number of blocks."""
+    def _lay_out(self, fields: Any, rows: int) -> int:
+        """Fill in what the grid decides, and return the number of blocks."""
+
+    def _complete(self, fields: Any, bindings: Bindings, rows: int) -> None:  # noqa: B027
+        """Fill in what differs between calls that share a grid."""
 
 
 class _PassLauncher(Launcher):
@@ -73,10 +88,8 @@ class _PassLauncher(Launcher):
         fields.runs_beside, fields.columns = step.runs_beside, step.source.shape[-1]
         fields.across, fields.inner_batches = divisor(step.across), divisor(step.source.shape[1])
 
-    def _lay_out(self, fields: Any, bindings: Bindings, rows: int) -> int:
+    def _lay_out(self, fields: Any, rows: int) -> int:
         step, source = self._step, self._step.source
-        (start, stop), base = span_at(source, rows), bindings[source.slot]
-        fields.readable = base + start, base + stop
         fields.rows = height = size_at(source.shape[2], rows)
         if step.takes_patches:
             blocks = ceil_div(height, step.block_units) * step.across
@@ -85,6 +98,11 @@ class _PassLauncher(Launcher):
             _within_limit(blocks * step.block_units)
         fields.blocks_per_matrix = divisor(blocks)
         return _within_limit(source.shape[0] * source.shape[1] * blocks)
+
+    def _complete(self, fields: Any, bindings: Bindings, rows: int) -> None:
+        source = self._step.source
+        (start, stop), base = span_at(source, rows), bindings[source.slot]
+        fields.readable = base + start, base + stop
 
 
 class _PadLauncher(Launcher):
@@ -103,7 +121,7 @@ class _PadLauncher(Launcher):
         )
         fields.all_chunks = _within_limit(prod(step.target.shape[:4]) * step.pixel_chunks)
 
-    def _lay_out(self, fields: Any, bindings: Bindings, rows: int) -> int:
+    def _lay_out(self, fields: Any, rows: int) -> int:
         return ceil_div(fields.all_chunks, self._source.threads)
 
 
@@ -117,14 +135,18 @@ class _TileLauncher(Launcher):
         problem, raster = step.problem, self._block.fields.raster
         self._block.set_epilogue(problem)
         self._sizes, self._tile = (problem.m, problem.n), tile
+        self._row_step = 1 if problem.ends else tile[problem.n == ANY_ROWS]
         self._layers = prod(problem.batch) * slices
         self._slice_bytes = problem.a.format.bytes_of(problem.k) // slices
         raster.inner_batches, raster.slices = divisor(problem.batch[1]), divisor(slices)
 
-    def _set_sizes(self, fields: Any, rows: int) -> tuple[int, int]:
-        epilogue, (m, n) = fields.epilogue, self._sizes
-        epilogue.m, epilogue.n = sizes = size_at(m, rows), size_at(n, rows)
-        return sizes
+    def _sizes_at(self, rows: int) -> tuple[int, int]:
+        m, n = self._sizes
+        return size_at(m, rows), size_at(n, rows)
+
+    def _complete(self, fields: Any, bindings: Bindings, rows: int) -> None:
+        epilogue = fields.epilogue
+        epilogue.m, epilogue.n = self._sizes_at(rows)
 
     def _strips(
         self, sizes: tuple[int, int], cluster: tuple[int, int] = (1, 1), together: int = 1
@@ -151,8 +173,8 @@ class _FinishLauncher(_TileLauncher):
         if step.partial_sums:
             self._block.set_matrix(self._block.fields.partial_sums, step.partial_sums)
 
-    def _lay_out(self, fields: Any, bindings: Bindings, rows: int) -> int:
-        return self._set_raster(fields, self._strips(self._set_sizes(fields, rows)))
+    def _lay_out(self, fields: Any, rows: int) -> int:
+        return self._set_raster(fields, self._strips(self._sizes_at(rows)))
 
 
 class _ProductLauncher(_TileLauncher):
@@ -183,8 +205,8 @@ class _ProductLauncher(_TileLauncher):
             field.count, field.k = ends.size, problem.k
             field.tiles_across = ceil_div(problem.n, spec.result_columns * tiling.cluster[1])
 
-    def _lay_out(self, fields: Any, bindings: Bindings, rows: int) -> int:
-        sizes = self._set_sizes(fields, rows)
+    def _lay_out(self, fields: Any, rows: int) -> int:
+        sizes = self._sizes_at(rows)
         if self._step.problem.ends:
             return self._set_groups(fields, sizes[0])
         return self._set_raster(fields, self._strips(sizes, together=self._together))
@@ -218,9 +240,12 @@ class PersistentLauncher(_ProductLauncher):
         ) * problem.out.dtype.itemsize
         self._prefetch_values = _PREFETCH_BYTES // problem.b.view.dtype.itemsize
 
-    def _lay_out(self, fields: Any, bindings: Bindings, rows: int) -> int:
+    def _complete(self, fields: Any, bindings: Bindings, rows: int) -> None:
+        super()._complete(fields, bindings, rows)
         self._maps.fill(fields, bindings, rows, self._driver)
-        sizes, together = self._set_sizes(fields, rows), self._together
+
+    def _lay_out(self, fields: Any, rows: int) -> int:
+        sizes, together = self._sizes_at(rows), self._together
         if self._groups:
             clusters = min(self._set_groups(fields, sizes[0]), together)
             self._set_cache_policy(fields, sizes, clusters)

@@ -69,8 +69,9 @@ class ParameterBlock:
             assert array
             self.set_matrix(fields.tiles[index], array)
 
-    def filled(self, bindings: Bindings) -> Any:
-        block = type(self.fields).from_buffer_copy(self.fields)
+    def filled(self, fields: Any, bindings: Bindings) -> Any:
+        """A copy of `fields`, with the holes filled."""
+        block = type(fields).from_buffer_copy(fields)
         for position, slot, offset in self._addresses:
             _INTEGER.pack_into(block, position, bindings[slot] + offset)
         for position, slots, form in self._numbers:

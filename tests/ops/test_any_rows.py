@@ -23,7 +23,7 @@ def lowerings(monkeypatch):
 def test_a_new_number_of_rows_is_not_lowered_again(driver, random, lowerings):
     a, b = operands(random, 300, 48, 75)
     scales, c = random.integers(1, 4, 300).astype(np.float32), np.ones((300, 48), np.float32)
-    for m in (2, 3, 17, 64, 129, 300):
+    for m in (2, 3, 17, 64, 129, 130, 300, 299):
         more = {"scale_a": scales[:m], "zero_point_b": 2, "device": driver}
         expected = scales[:m, None] * product(a[:m], b.astype(int) - 2) + 1
         assert_equal(pycutlass.gemm(a[:m], b, c[:m], **more), expected.astype(np.float32))
