@@ -83,6 +83,12 @@ def test_so_has_a_convolution_over_batches_and_image_sizes(random, channels, tap
     assert 1 < len(kernels_of(problem(*each) for each in sizes)) <= 16
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_huge_products_estimate_does_not_overflow():
+    side = 2**30
+    assert choose(problem_for("float64", side, side, side), HOPPER, None).slices == 1
+
+
 def test_quantize_has_one_kernel():
     views = (View.dense("x", BFLOAT16, (m, 4096)) for m in (1, 2, 7, 129, 16_384))
     assert len({step.kernel for x in views for step in quantize_program(x, INT8).steps}) == 1

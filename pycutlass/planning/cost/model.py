@@ -74,7 +74,8 @@ def microseconds(
     repacking = kernel.repacks_a * (c.launch + 2 * a_time)
     repacking = repacking + kernel.repacks_b * (c.launch + 2 * b_time)
     starting = c.launch + c.placed_launch * kernel.placed
-    return repacking + starting + _slowest(2, computing, moving) + finishing
+    # As a ratio, since the fourth power of a huge product's time would overflow a float32.
+    return repacking + starting + moving * _slowest(2, computing / moving, 1) + finishing
 
 
 def _step_cycles(c: Constants, kernel: Traits, cover: Cover, busy: Array, together: Array) -> Array:
