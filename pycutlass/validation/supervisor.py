@@ -27,10 +27,12 @@ class _Worker:
         self.connection.send(job)
         # The package may be running from a clone that is not installed.
         folders = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]
+        path = os.pathsep.join(filter(None, folders))
         with theirs:
             self._process = subprocess.Popen(
                 [*command, str(theirs.fileno())],
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, folders))},
+                # Compilers fill every core, so NumPy's threads would only wait for each other.
+                env={"OPENBLAS_NUM_THREADS": "1", **os.environ, "PYTHONPATH": path},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
