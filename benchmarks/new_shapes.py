@@ -71,9 +71,10 @@ def times(random: Random) -> None:
 
 def memory(random: Random) -> None:
     shapes = drawn(random, 20_000, most_rows=64)
-    load_kernels(shapes[:300])
     pycutlass.gemm(*operands(*shapes[0]))
-    before = resident_megabytes()
+    cold = resident_megabytes()
+    kernels, before = load_kernels(shapes[:300]), resident_megabytes()
+    print(f"loading {kernels} kernels: the process grew by {before - cold:.1f} MB")
     for shape in shapes:
         pycutlass.gemm(*operands(*shape))
     print(f"20,000 new shapes: the process grew by {resident_megabytes() - before:.1f} MB")

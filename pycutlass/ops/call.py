@@ -23,7 +23,7 @@ from pycutlass.planning.steps import Program
 from pycutlass.runtime.arrays.kind import Description
 from pycutlass.runtime.executable import Bound, Executable, scratch_layout
 
-MOST_CACHED_CALLS = 1024
+MOST_CACHED_CALLS = 384
 _serial_numbers = count()
 
 

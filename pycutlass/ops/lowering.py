@@ -20,7 +20,7 @@ from pycutlass.runtime.arrays.packed import PackedKind, packed_layout
 from pycutlass.runtime.executable import Executable
 from pycutlass.runtime.tuning import tuned_kernel, tuned_rows
 
-_MOST_LOWERINGS = 512
+_MOST_LOWERINGS = 256
 _MOST_EXECUTABLES = 64  # of one lowering
 
 
