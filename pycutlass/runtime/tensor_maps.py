@@ -1,6 +1,7 @@
 """The wgmma family's tensor maps, whose boxes are those of ptx/load and ptx/epilogue."""
 
 import ctypes
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -51,22 +52,22 @@ class TensorMaps:
 
     def fill(self, block: ctypes.Structure, bindings: Bindings, rows: int, driver: Driver) -> None:
         memory = memoryview(block).cast("B")
+        afresh, remembered = driver.encode_tensor_map, _remembering_encoder(driver)
         for position, edge_position, view, shape in self._maps:
-            base = bindings[view.slot] + view.offset
+            base, encode = bindings[view.slot] + view.offset, remembered
             size, extents, strides, box, tf32, walk = shape
-            if extents[1] == ANY_ROWS:
-                extents = (extents[0], rows, extents[2], extents[3])
+            if extents[1] == ANY_ROWS:  # such a map is seldom wanted twice
+                extents, encode = (extents[0], rows, extents[2], extents[3]), afresh
                 shape = TensorMapShape(size, extents, strides, box, tf32, walk)
-            memory[position : position + TENSOR_MAP_BYTES] = _encoded(driver, shape, base)
+            memory[position : position + TENSOR_MAP_BYTES] = encode(shape, base)
             if edge_position and (left_over := extents[1] % box[1]):
                 edge = TensorMapShape(size, extents, strides, (box[0], left_over), tf32, walk)
-                encoded = _encoded(driver, edge, base)
-                memory[edge_position : edge_position + TENSOR_MAP_BYTES] = encoded
+                memory[edge_position : edge_position + TENSOR_MAP_BYTES] = encode(edge, base)
 
 
-@lru_cache(maxsize=2048)
-def _encoded(driver: Driver, shape: TensorMapShape, base: int) -> bytes:
-    return driver.encode_tensor_map(shape, base)
+@lru_cache(maxsize=16)
+def _remembering_encoder(driver: Driver) -> Callable[[TensorMapShape, int], bytes]:
+    return lru_cache(maxsize=2048)(driver.encode_tensor_map)
 
 
 def _boxes(view: View, line_bytes: int, lines: int, tf32: bool = False) -> TensorMapShape:

@@ -1,5 +1,6 @@
 """torch.ops.pycutlass: the library's results, fakes that agree with them, and no gradients."""
 
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
 import pytest
@@ -114,6 +115,9 @@ def test_compilers_are_given_no_scalar_type():
 @pytest.mark.gpu  # without one, its C++ and its kernels take a minute to build
 def test_aotinductor_gives_the_eager_results(cuda, tmp_path):
     model, inputs, program = exported_calls(EVERY_TYPE, cuda)
+    parts = [Calls([dtype]).to(cuda) for dtype in EVERY_TYPE]
+    with ThreadPoolExecutor(len(parts)) as pool:  # one nvcc at a time would take minutes
+        list(pool.map(lambda part: part(*inputs), parts))
     path = torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "a.pt2"))
     results = torch._inductor.aoti_load_package(path)(*inputs)
     for result, expected in zip(results, model(*inputs), strict=True):

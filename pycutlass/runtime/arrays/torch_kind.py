@@ -21,13 +21,15 @@ _STREAMS_IN_A_POOL = 32  # for each priority; `torch.cuda.Stream()` hands them o
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 
 
+@lru_cache(maxsize=1024)
 def allocation_arguments(shape: tuple[int, ...], dtype: DType) -> tuple[tuple[int, ...], Any]:
     """What `empty_on_gpu` takes after the shape."""
     return _strides_and_type(shape[1:], dtype) if shape else ((), _torch_type(dtype))
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def _strides_and_type(row_shape: tuple[int, ...], dtype: DType) -> tuple[tuple[int, ...], Any]:
+    """These are the same for any number of rows."""
     return dense_strides((1, *(max(size, 1) for size in row_shape)), 1), _torch_type(dtype)
 
 

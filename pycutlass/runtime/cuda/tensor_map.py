@@ -9,10 +9,10 @@ from pycutlass.runtime.cuda.api import checked, cu
 from pycutlass.runtime.driver import TENSOR_MAP_BYTES, TensorMapShape
 
 _MAP_ALIGNMENT = 64
-# Extents, strides, the box (or an im2col map's two corners) and the steps; then room for the map.
-_ARRAYS = struct.Struct("=4Q3Q4i4I")
-_STRIDES, _BOX, _UPPER_CORNER, _STEPS = 32, 56, 64, 72
-_Memory = ctypes.c_char * (_ARRAYS.size + _MAP_ALIGNMENT + TENSOR_MAP_BYTES)
+_Memory = ctypes.c_char * (_MAP_ALIGNMENT + TENSOR_MAP_BYTES)
+_extents, _strides = struct.Struct("=4Q").pack, struct.Struct("=3Q").pack
+_pair, _four = struct.Struct("=2i").pack, struct.Struct("=4I").pack
+_UNIT_STEPS = _four(1, 1, 1, 1)
 
 
 def _value(enumeration: str, name: str) -> int:
@@ -39,31 +39,26 @@ _MODES = {
 
 
 @cache
-def _encoder(kind: str, pointers_after_rank: int) -> Any:
-    """PyDLL keeps the interpreter's lock, which is quicker for so short a call."""
-    function = getattr(ctypes.PyDLL("libcuda.so.1"), f"cuTensorMapEncode{kind}")
-    pointer, number = ctypes.c_void_p, ctypes.c_uint32
-    channels_and_pixels = [number, number] if kind == "Im2col" else []
-    arrays = [*[pointer] * pointers_after_rank, *channels_and_pixels, pointer]
-    function.argtypes = [pointer, number, number, *arrays, *[number] * 4]
-    return function
+def _encoder(kind: str) -> Any:
+    """PyDLL keeps the interpreter's lock, which is quicker for so short a call.
+
+    So is having no `argtypes`: an int then passes as 32 bits, and bytes as a pointer to them.
+    """
+    return getattr(ctypes.PyDLL("libcuda.so.1"), f"cuTensorMapEncode{kind}")
 
 
 def encode_tensor_map(shape: TensorMapShape, base: int) -> bytes:
-    size, extents, strides, box, tf32, walk = shape
+    size, extents, strides, (elements, lines), tf32, walk = shape
     memory = _Memory()
-    at = ctypes.addressof(memory)
-    skip = _ARRAYS.size + -(at + _ARRAYS.size) % _MAP_ALIGNMENT
-    first = (at + skip, _TFLOAT32 if tf32 else _TYPES[size], 4, base, at, at + _STRIDES, at + _BOX)
-    last = (at + _STEPS, *_MODES[box[0] * size])
+    skip = -ctypes.addressof(memory) % _MAP_ALIGNMENT
+    target, dtype = ctypes.byref(memory, skip), _TFLOAT32 if tf32 else _TYPES[size]
+    tensor = (target, dtype, 4, ctypes.c_void_p(base), _extents(*extents), _strides(*strides))
+    modes = _MODES[elements * size]
     if walk:
-        _ARRAYS.pack_into(
-            memory, 0, *extents, *strides, *walk.lower, *walk.upper, 1, *walk.steps, 1
-        )
-        status = _encoder("Im2col", 5)(*first, at + _UPPER_CORNER, *box, *last)
+        corners, steps = (_pair(*walk.lower), _pair(*walk.upper)), _four(1, *walk.steps, 1)
+        status = _encoder("Im2col")(*tensor, *corners, elements, lines, steps, *modes)
     else:
-        _ARRAYS.pack_into(memory, 0, *extents, *strides, *box, 1, 1, 1, 1, 1, 1)
-        status = _encoder("Tiled", 4)(*first, *last)
+        status = _encoder("Tiled")(*tensor, _four(elements, lines, 1, 1), _UNIT_STEPS, *modes)
     if status:
         checked((cu.CUresult(status),))
     return memory.raw[skip : skip + TENSOR_MAP_BYTES]
