@@ -108,7 +108,7 @@ class Call:
                     lead, self.result_shape, self.result_type, driver, stream
                 )
                 words += (address,)
-            bound = remembered.get((self._serial, words)) or self.bind(words)
+            bound = self.bind(words)
             if isinstance(bound, int):
                 if not kind.allocates_for_graphs:
                     with Transfer(driver, {}, {}, stream) as transfer:

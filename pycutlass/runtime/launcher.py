@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from pycutlass.codegen.source import source_of
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.rows import ANY_ROWS, size_at, span_at
-from pycutlass.model.view import ceil_div
+from pycutlass.model.view import ceil_div, round_up
 from pycutlass.planning.placement import order_of_places, placed_strips
 from pycutlass.planning.steps import FinishStep, PadStep, PassStep, ProductStep, Step
 from pycutlass.planning.strips import Strips, cut_strips
@@ -55,7 +55,7 @@ class Launcher(ABC):
 
     def pack(self, bindings: Bindings, rows: int = 0) -> Packed:
         """`rows` is what ANY_ROWS stands for."""
-        covered = -(-rows // self._row_step) * self._row_step
+        covered = round_up(rows, self._row_step)
         laid_out, blocks, launch = self._grids.get(covered) or self._new_grid(covered)
         fields = self._block.filled(laid_out, bindings)
         self._complete(fields, bindings, rows)

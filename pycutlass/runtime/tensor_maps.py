@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from pycutlass.model.problem import Problem
@@ -13,6 +13,8 @@ from pycutlass.planning.tma import BLOCK_K_BYTES, window_corners, window_line_by
 from pycutlass.planning.wgmma import WgmmaSpec
 from pycutlass.runtime.driver import TENSOR_MAP_BYTES, Driver, PixelWalk, TensorMapShape
 from pycutlass.runtime.parameter_block import Bindings, ParameterBlock
+
+_Encoder = Callable[[TensorMapShape, int], bytes]
 
 
 class _Map(NamedTuple):
@@ -52,7 +54,8 @@ class TensorMaps:
 
     def fill(self, block: ctypes.Structure, bindings: Bindings, rows: int, driver: Driver) -> None:
         memory = memoryview(block).cast("B")
-        afresh, remembered = driver.encode_tensor_map, _remembering_encoder(driver)
+        afresh: _Encoder = driver.encode_tensor_map
+        remembered: _Encoder = partial(_encoded, driver)
         for position, edge_position, view, shape in self._maps:
             base, encode = bindings[view.slot] + view.offset, remembered
             size, extents, strides, box, tf32, walk = shape
@@ -65,9 +68,9 @@ class TensorMaps:
                 memory[edge_position : edge_position + TENSOR_MAP_BYTES] = encode(edge, base)
 
 
-@lru_cache(maxsize=16)
-def _remembering_encoder(driver: Driver) -> Callable[[TensorMapShape, int], bytes]:
-    return lru_cache(maxsize=2048)(driver.encode_tensor_map)
+@lru_cache(maxsize=2048)
+def _encoded(driver: Driver, shape: TensorMapShape, base: int) -> bytes:
+    return driver.encode_tensor_map(shape, base)
 
 
 def _boxes(view: View, line_bytes: int, lines: int, tf32: bool = False) -> TensorMapShape:
