@@ -13,8 +13,8 @@ from pycutlass.bench.ours import Planner
 from pycutlass.bench.rig import open_rig
 from pycutlass.bench.suites import GEMM_SUITES
 from pycutlass.planning.choose import chooser_for
+from pycutlass.runtime.compiling import precompile
 from pycutlass.runtime.devices import cuda_driver
-from pycutlass.runtime.executable import precompile
 
 _LLAMA = ((6144, 4096), (4096, 4096), (28_672, 4096), (4096, 14_336))
 _NARROW = ((1024, 4096), (512, 7168), (1536, 8960), (768, 3072))

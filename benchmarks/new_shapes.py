@@ -17,7 +17,8 @@ from pycutlass.codegen.source import source_of
 from pycutlass.ops.call import forget_calls
 from pycutlass.ops.gemm import prepare
 from pycutlass.planning.layer import layer_for
-from pycutlass.runtime.executable import Executable, precompile
+from pycutlass.runtime.compiling import precompile
+from pycutlass.runtime.executable import Executable
 
 _MOST_ROWS = 16_384
 _CALLS_AHEAD = 100  # of the GPU. A full queue would make the host wait

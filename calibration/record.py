@@ -17,8 +17,8 @@ from pycutlass.bench.rig import open_rig
 from pycutlass.model.device import DeviceInfo
 from pycutlass.planning.catalog import DEFAULT_TILINGS
 from pycutlass.planning.choose import choose, rank
+from pycutlass.runtime.compiling import precompile
 from pycutlass.runtime.devices import cuda_driver
-from pycutlass.runtime.executable import precompile
 
 _LIKELIEST, _OTHERS = 13, 6
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import pycutlass
+from pycutlass.runtime.compiling import BACKGROUND_VARIABLE
 from pycutlass.runtime.devices import DEVICE_VARIABLE, cuda_driver, emulator_driver, gpu_count
 from pycutlass.validation.conformance.cases import KERNELS, Case, all_cases
 from pycutlass.validation.conformance.trials import precompile_cases
@@ -17,6 +18,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a GPU; set by using the gpu or driver fixture")
     config.addinivalue_line("markers", "timing: measures time, so run it with nothing beside it")
     os.environ.pop(DEVICE_VARIABLE, None)
+    os.environ.setdefault(BACKGROUND_VARIABLE, "0")  # few tests need a layer's other kernels
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     # xdist's workers inherit this, so they share one cache.
     if not os.environ.get("PYCUTLASS_CACHE_DIR"):

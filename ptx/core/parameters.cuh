@@ -52,6 +52,7 @@ struct Vector {
   Scalar factor;
   VectorType type;
   int32 element_bytes;
+  Divisor repeats;  // how many rows in a run share a value, as an image's pixels share its scale
 };
 
 // The order of work, as the Launcher laid it out. See schedule/raster.cuh.
@@ -137,6 +138,13 @@ struct PadParameters {
   Vector fill;
   int32 height, width, channels, top, left, all_chunks;
   Divisor chunks, groups, padded_width, padded_height;
+};
+
+// See kernels/fold_norm.cuh.
+struct FoldParameters {
+  Vector scale, bias, gain, shift, mean, variance, epsilon;
+  char *folded_scale, *folded_bias;
+  int32 channels;
 };
 
 // The memory from an array's first byte to its last, gaps included.

@@ -33,10 +33,9 @@ struct Quantize {
 
     const Run start = load(first);
     uint32 largest = magnitude(start);
+    uint32 column = first + held * sweep;
 #pragma unroll 1
-    for (uint32 column = first + held * sweep; column < end; column += held * sweep) {
-      largest = most(largest, magnitude(load(column)));
-    }
+    for (; column < end; column += held * sweep) largest = most(largest, magnitude(load(column)));
 
     const float wanted = isa::bit_cast<float>(largest_in_row(largest)) / Config::largest_code;
     const float nonzero = wanted == 0 ? 1 : wanted;
@@ -44,8 +43,9 @@ struct Quantize {
     const CodeScale scale(nonzero);
     char* const target = parameters.target.at(batch, row, 0);
     store_run(target + first, start, scale, end - first);
+    // Backwards, since L2 still holds what was read last.
 #pragma unroll 1
-    for (uint32 column = first + held * sweep; column < end; column += held * sweep) {
+    while ((column -= held * sweep) > first) {
       store_run(target + column, load(column), scale, end - column);
     }
   }

@@ -35,20 +35,22 @@ class VectorIterator {
 
  private:
   DEVICE Packed<uint64, 4> load_bits(int first) const {
-    const char* source = vector_.data + batch_.outer * vector_.outer_stride +
-                         batch_.inner * vector_.inner_stride + first * vector_.stride;
-    const int count = channels_ - first;
-    if (vector_.element_bytes == 4) return load_as<uint32>(source, count);
-    if (vector_.element_bytes == 2) return load_as<uint16>(source, count);
-    if (vector_.element_bytes == 1) return load_as<uint8>(source, count);
-    return load_as<uint64>(source, count);
+    if (vector_.element_bytes == 4) return load_as<uint32>(first);
+    if (vector_.element_bytes == 2) return load_as<uint16>(first);
+    if (vector_.element_bytes == 1) return load_as<uint8>(first);
+    return load_as<uint64>(first);
   }
 
   template <class Bits>
-  DEVICE Packed<uint64, 4> load_as(const char* source, int count) const {
+  DEVICE Packed<uint64, 4> load_as(int first) const {
     using Four = Packed<Bits, 4>;
+    const char* values =
+        vector_.data + batch_.outer * vector_.outer_stride + batch_.inner * vector_.inner_stride;
+    const int count = channels_ - first;
     if constexpr (sizeof(Four) <= 16) {
-      if (count >= 4 && vector_.stride == sizeof(Bits) && uint64(source) % sizeof(Four) == 0) {
+      const bool is_dense = vector_.stride == sizeof(Bits) && vector_.repeats.value == 1;
+      const char* source = values + first * sizeof(Bits);
+      if (count >= 4 && is_dense && uint64(source) % sizeof(Four) == 0) {
         const Four four = isa::load_global<Four>(source);
         return {four.at[0], four.at[1], four.at[2], four.at[3]};
       }
@@ -56,7 +58,9 @@ class VectorIterator {
     Packed<uint64, 4> bits{};
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      if (i < count) bits.at[i] = isa::load_global<Bits>(source + i * vector_.stride);
+      int index = first + i;
+      vector_.repeats.split(index);
+      if (i < count) bits.at[i] = isa::load_global<Bits>(values + index * vector_.stride);
     }
     return bits;
   }

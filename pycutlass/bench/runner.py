@@ -21,8 +21,8 @@ from pycutlass.bench.workload import Workload
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.ops.call import Call
 from pycutlass.planning.steps import Program
+from pycutlass.runtime.compiling import precompile
 from pycutlass.runtime.driver import Driver
-from pycutlass.runtime.executable import precompile
 
 MOST_CONTESTS = 50_000  # products times kernels
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache, partial
 from pathlib import Path
@@ -18,7 +19,7 @@ from pycutlass.emulator.library import Grid, LoadedKernel, Machine
 from pycutlass.emulator.tensor_map import encode_tensor_map
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.errors import DeviceError
-from pycutlass.runtime.driver import Launch, TensorMapShape
+from pycutlass.runtime.driver import Launch, Queue, TensorMapShape
 
 MOST_LOADED_KERNELS = 256
 
@@ -75,7 +76,7 @@ class EmulatorDriver:
             )
         self._prepared.add(source)
         # It holds no library, so launches that callers keep do not defeat the cache's bound.
-        return partial(self._launch, source, blocks)
+        return _Launch(partial(self._launch, source, blocks))
 
     def has_loaded(self, source: KernelSource) -> bool:
         return source in self._prepared
@@ -114,7 +115,7 @@ class EmulatorDriver:
     def release(self, wait: bool = False) -> bool:
         return False
 
-    def _launch(self, source: KernelSource, blocks: int, parameters: int, stream: int) -> None:
+    def _launch(self, source: KernelSource, blocks: int, parameters: int) -> int:
         kernel = _load_kernel(source, self._ptx_folder)
         aligned = aligned_bytes(kernel.record.parameter_bytes)
         ctypes.memmove(aligned.ctypes.data, parameters, aligned.size)
@@ -135,6 +136,15 @@ class EmulatorDriver:
             fault = kernel.machine.run(grid)
         if fault is not None:
             raise DeviceError(f"{source.entry} faulted on the emulator: {fault}")
+        return 0
+
+
+class _Launch(Launch):
+    def __init__(self, run: Callable[[int], int]) -> None:
+        self._run = run
+
+    def fixed(self, parameters: int, stream: int) -> Queue:
+        return partial(self._run, parameters)
 
 
 def _bytes_of(data: NDArray[Any]) -> NDArray[np.uint8]:

@@ -31,7 +31,6 @@ def encode_tensor_map(shape: TensorMapShape, base: int) -> bytes:
         if not is_met:
             raise DeviceError(f"cannot encode a tensor map: {rule} ({shape} at {base:#x})")
     words = (
-        base,
         shape.element_bytes,
         *shape.extents,
         *shape.stride_bytes,
@@ -39,4 +38,5 @@ def encode_tensor_map(shape: TensorMapShape, base: int) -> bytes:
         shape.box[1],
         shape.round_to_tf32,
     )
-    return struct.pack("<8s12q6h", _TAG, *words, *corners, *steps).ljust(TENSOR_MAP_BYTES, b"\0")
+    packed = struct.pack("<q8s11q6h", base, _TAG, *words, *corners, *steps)
+    return packed.ljust(TENSOR_MAP_BYTES, b"\0")

@@ -120,9 +120,12 @@ class Source:
 
     array: View | None = None
     numbers: tuple[str, ...] = ()  # slots
+    # Rows and bytes, if each run of that many rows has one value, that far from the run before's.
+    # No view can say so, and `array` then stands for the first value alone.
+    runs: tuple[int, int] | None = None
 
     def with_view(self, change: Callable[[View], View]) -> "Source":
-        return Source(self.array and change(self.array), self.numbers)
+        return Source(self.array and change(self.array), self.numbers, self.runs)
 
 
 @dataclass(frozen=True)

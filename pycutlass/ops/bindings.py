@@ -1,8 +1,6 @@
-"""What only a call's addresses and numbers can show, and a cache of launches by them."""
+"""What only a call's addresses and numbers can show."""
 
-from collections import OrderedDict
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -11,19 +9,7 @@ from pycutlass.model.problem import Problem
 from pycutlass.model.rows import span_at
 from pycutlass.model.types import INT32
 from pycutlass.model.view import Argument, Number, View
-from pycutlass.runtime.parameter_block import Bindings
-
-MOST_CACHED_BINDINGS = 2048
-
-# A key starts with a serial number and not with its owner, which it would keep alive.
-remembered: OrderedDict[tuple[Any, ...], Any] = OrderedDict()
-
-
-def remember(key: tuple[Any, ...], value: Any) -> Any:
-    if len(remembered) >= MOST_CACHED_BINDINGS:
-        remembered.popitem(last=False)
-    remembered[key] = value
-    return value
+from pycutlass.runtime.replay import Words
 
 
 def zero_point_limits(operands: Mapping[str, Argument], problem: Problem) -> dict[str, range]:
@@ -40,29 +26,37 @@ def zero_point_limits(operands: Mapping[str, Argument], problem: Problem) -> dic
     }
 
 
-def check_limits(limits: Mapping[str, range], bindings: Bindings) -> None:
+def check_limits(limits: Mapping[str, range], slots: Sequence[str], words: Words) -> None:
     for name, allowed in limits.items():
-        if not allowed.start <= bindings[name] < allowed.stop:
+        if not allowed.start <= (number := words[slots.index(name)]) < allowed.stop:
             raise ArgumentValueError(
-                f"{name} is {bindings[name]}; it must be from {allowed.start} to {allowed[-1]}"
+                f"{name} is {number}; it must be from {allowed.start} to {allowed[-1]}"
             )
 
 
-def overwritten_by(
-    out: View, operands: Mapping[str, Argument], bindings: Bindings, rows: int
-) -> frozenset[str]:
-    """The inputs that may share memory with `out`. `c` may safely be `out` itself."""
+class Overlaps:
+    """Finds the inputs that may share memory with `out`. `c` may safely be `out` itself."""
 
-    def bounds(view: View) -> tuple[int, int]:
-        (start, stop), address = span_at(view, rows), bindings[view.slot]
-        return address + start, address + stop
+    def __init__(
+        self, out: View, operands: Mapping[str, Argument], slots: Sequence[str], rows: int
+    ) -> None:
+        self._out, (start, stop) = slots.index("out"), span_at(out, rows)
+        # For each input, how far after `out` it may start and still overlap, and safely.
+        self._inputs: list[tuple[str, int, range, int | None]] = []
+        for name, view in operands.items():
+            if name != "out" and isinstance(view, View) and view.size and out.size:
+                first, last = span_at(view, rows)
+                is_twin = name == "c" and (last - first, view.strides) == (
+                    stop - start,
+                    out.strides,
+                )
+                clashing = range(start - last + 1, stop - first)
+                safe = start - first if is_twin else None
+                self._inputs.append((name, slots.index(name), clashing, safe))
 
-    start, stop = own = bounds(out)
-    return frozenset(
-        name
-        for name, view in operands.items()
-        if name != "out"
-        and isinstance(view, View)
-        and max(start, (other := bounds(view))[0]) < min(stop, other[1])
-        and not (name == "c" and (other, view.strides) == (own, out.strides))
-    )
+    def __call__(self, words: Words) -> tuple[str, ...]:
+        found: tuple[str, ...] = ()
+        for name, word, clashing, safe in self._inputs:
+            if (distance := words[word] - words[self._out]) in clashing and distance != safe:
+                found += (name,)
+        return found

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
-from itertools import count
 from math import prod
 from typing import Any
 
@@ -14,17 +13,18 @@ from pycutlass.model.formulate.grouped import formulate_grouped
 from pycutlass.model.problem import Problem
 from pycutlass.model.types import UINT8
 from pycutlass.ops.any_rows import with_any_rows
-from pycutlass.ops.bindings import check_limits, overwritten_by, remember, remembered
+from pycutlass.ops.bindings import Overlaps, check_limits
 from pycutlass.ops.lowering import Lowering, check_emulator_limit, lowering_for_any_rows
+from pycutlass.ops.paths import CALL_PATHS, LAYER_PATHS, ShortPath
 from pycutlass.ops.transfer import Transfer
 from pycutlass.planning.geometry import rows_of
-from pycutlass.planning.program import build_program
 from pycutlass.planning.steps import Program
 from pycutlass.runtime.arrays.kind import Description
-from pycutlass.runtime.executable import Bound, Executable, scratch_layout
+from pycutlass.runtime.arrays.packed import PackedWeight
+from pycutlass.runtime.executable import Executable
+from pycutlass.runtime.replay import Replay, Words
 
 MOST_CACHED_CALLS = 384
-_serial_numbers = count()
 
 
 class Call:
@@ -37,17 +37,15 @@ class Call:
         options: tuple[Any, ...],
         formulator: Formulator,
     ) -> None:
-        self._request, self._serial = (
-            (names, descriptions, options, formulator),
-            next(_serial_numbers),
-        )
+        self._request = (names, descriptions, options, formulator)
+        self._replays: dict[tuple[str, ...], Replay] = {}  # by the inputs that `out` overwrites
         if not self._share_a_lowering():
-            self._lowering = self.exact
-            self._rows, self.result_shape = rows_of(self.problem), self.exact.result.shape
-            self.choice = self.exact.choice_for(self._rows)
-        self.driver, self.result_type = self._lowering.driver, self._lowering.result.dtype
+            self.lowering = self.exact
+            self.rows, self.result_shape = rows_of(self.problem), self.exact.result.shape
+            self.choice = self.exact.choice_for(self.rows)
+        self.driver, self.result_type = self.lowering.driver, self.lowering.result.dtype
         if self.driver.info.emulated:
-            check_emulator_limit(prod(self.result_shape), self._lowering.problem.k)
+            check_emulator_limit(prod(self.result_shape), self.lowering.problem.k)
 
     def _share_a_lowering(self) -> bool:
         """With every call that differs only in its number of rows, if it can."""
@@ -58,11 +56,11 @@ class Call:
             return False
         first: Any = descriptions[0]
         leading = first[2][:-1]
-        self._lowering, self._rows = lowering, prod(leading)
+        self.lowering, self.rows = lowering, prod(leading)
         self.result_shape = (*leading, lowering.result.shape[1])
-        self.choice = choice = lowering.choice_for(self._rows)
+        self.choice = choice = lowering.choice_for(self.rows)
         return not (
-            self._rows in lowering.tuned_rows
+            self.rows in lowering.tuned_rows
             or (len(leading) > 1 and formulator is formulate_grouped)
             or (choice.swapped and choice.slices > 1)  # its partial sums' strides depend on M
         )
@@ -79,19 +77,23 @@ class Call:
 
     @property
     def program(self) -> Program:
-        return build_program(self.problem, self.choice, self.driver.info)
+        return self.exact.program(self.choice)
 
     @property
     def is_on_torch_alone(self) -> bool:
-        kind = self._lowering.direct_kind
+        kind = self.lowering.direct_kind
         return kind is not None and kind.allocates_for_graphs
 
-    def load(self) -> int:
-        """Compile and load its kernels, with the driver active. Returns their bytes of scratch."""
-        return scratch_layout(self._lowering.executable(self.choice).program, self._rows)[1]
+    @property
+    def has_run(self) -> bool:
+        return bool(self._replays)
 
-    def run(self, values: Mapping[str, Any], words: tuple[Any, ...], stream: Any) -> Any:
-        lowering, driver = self._lowering, self.driver
+    def load(self) -> Executable:
+        """Compile and load its kernels, with the driver active."""
+        return self.lowering.executable(self.choice)
+
+    def run(self, values: Mapping[str, Any], words: Words, stream: Any) -> Any:
+        lowering, driver = self.lowering, self.driver
         kind = lowering.direct_kind
         if lowering.has_out:
             lowering.arrays["out"][0].before_writing(values["out"])
@@ -108,48 +110,54 @@ class Call:
                     lead, self.result_shape, self.result_type, driver, stream
                 )
                 words += (address,)
-            bound = self.bind(words)
-            if isinstance(bound, int):
+            replay = self._replay_for(words)
+            if replay.scratch_bytes:
                 if not kind.allocates_for_graphs:
                     with Transfer(driver, {}, {}, stream) as transfer:
                         self._launch(words, transfer)
                     return result
-                _scratch, address = kind.empty(lead, (bound,), UINT8, driver, stream)
-                bound = self.bind_with_scratch(words, address)
-            for launch, parameters, _, _ in bound:
-                launch(parameters, stream)
+                _scratch, address = kind.empty(lead, (replay.scratch_bytes,), UINT8, driver, stream)
+                words += (address,)
+            replay.queue(words, stream)
             return result
 
-    def bind(self, words: tuple[Any, ...]) -> Bound | int:
-        """The launches for these words, or else the bytes of scratch memory that they need."""
-        found: Bound | int | None = remembered.get(key := (self._serial, words))
-        if found is None:
-            executable, bindings = self._checked(words)
-            program, rows = executable.program, self._rows
-            needed = scratch_layout(program, rows)[1] if program.scratch else 0
-            found = remember(key, needed or executable.bind(bindings, rows))
-        return found
+    def short_path(self, values: Mapping[str, Any], words: Words, result: Any) -> ShortPath | None:
+        """For calls like one that has run on PyTorch alone. It takes the arrays, `out` last."""
+        from pycutlass.ops.short_path import can_take_a_short_path, short_path
 
-    def bind_with_scratch(self, words: tuple[Any, ...], scratch: int) -> Bound:
-        found: Bound | None = remembered.get(key := (self._serial, words, scratch))
-        if found is None:
-            executable, bindings = self._checked(words)
-            found = remember(key, executable.bind(bindings, self._rows, scratch))
-        return found
+        lowering = self.lowering
+        arrays = lowering.arrays
+        tensors = [_tensor_of(values[name]) for name in arrays]
+        if not can_take_a_short_path(tensors) or (lowering.has_out and self._overlaps(words)):
+            return None
+        numbers = {
+            name: word for name, word in zip(values, words, strict=True) if name not in arrays
+        }
+        slots = (*numbers, *(name for name in lowering.slots if name not in numbers))
+        with self.driver.activated():
+            replay = self.load().replay(slots, self.rows)
+        overlaps = self._overlaps_in(slots) if lowering.has_out else None
+        return short_path(replay, tensors, result, tuple(numbers.values()), overlaps)
 
-    def _checked(self, words: tuple[Any, ...]) -> tuple[Executable, dict[str, Any]]:
-        lowering = self._lowering
-        bindings = dict(zip(lowering.slots, words, strict=True))
-        check_limits(lowering.limits, bindings)
-        if not lowering.has_out:
-            return lowering.executable(self.choice), bindings
-        overwritten = overwritten_by(lowering.result, lowering.operands, bindings, self._rows)
-        return lowering.executable(self.choice, overwritten), bindings
+    def _overlaps_in(self, slots: tuple[str, ...]) -> Overlaps:
+        return Overlaps(self.lowering.result, self.lowering.operands, slots, self.rows)
 
-    def _run_with_transfer(
-        self, values: Mapping[str, Any], words: tuple[Any, ...], stream: Any
-    ) -> Any:
-        arrays, has_out, lead = self._lowering.arrays, self._lowering.has_out, self._lowering.lead
+    @cached_property
+    def _overlaps(self) -> Overlaps:
+        return self._overlaps_in(self.lowering.slots)
+
+    def _replay_for(self, words: Words) -> Replay:
+        lowering = self.lowering
+        if lowering.limits:
+            check_limits(lowering.limits, lowering.slots, words)
+        overwritten = self._overlaps(words) if lowering.has_out else ()
+        if replay := self._replays.get(overwritten):
+            return replay
+        replay = lowering.executable(self.choice, overwritten).replay(lowering.slots, self.rows)
+        return self._replays.setdefault(overwritten, replay)
+
+    def _run_with_transfer(self, values: Mapping[str, Any], words: Words, stream: Any) -> Any:
+        arrays, has_out, lead = self.lowering.arrays, self.lowering.has_out, self.lowering.lead
         if has_out and not arrays["out"][0].is_writable(values["out"]):
             raise ArgumentValueError("out is read-only; pass a writable array, or leave out out")
         given = dict(zip(values, words, strict=True))
@@ -164,12 +172,15 @@ class Call:
                 return transfer.write_back(given["out"], placed["out"])
             return transfer.publish(lead, result, placed["out"])
 
-    def _launch(self, words: tuple[Any, ...], transfer: Transfer) -> None:
-        bound = self.bind(words)
-        if isinstance(bound, int):
-            bound = self.bind_with_scratch(words, transfer.temporary(bound))
-        for launch, parameters, _, _ in bound:
-            launch(parameters, transfer.stream)
+    def _launch(self, words: Words, transfer: Transfer) -> None:
+        replay = self._replay_for(words)
+        if replay.scratch_bytes:
+            words += (transfer.temporary(replay.scratch_bytes),)
+        replay.queue(words, transfer.stream)
+
+
+def _tensor_of(array: Any) -> Any:
+    return array.storage if type(array) is PackedWeight else array
 
 
 _ROWS_ARE_FREE = (formulate, formulate_gated, formulate_grouped)
@@ -196,3 +207,5 @@ def forget_calls() -> None:
     """Make later calls choose afresh, as after tuning."""
     _cached_call.cache_clear()
     lowering_for_any_rows.cache_clear()
+    CALL_PATHS.clear()
+    LAYER_PATHS.clear()

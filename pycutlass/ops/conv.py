@@ -4,7 +4,7 @@ from typing import Any
 
 from pycutlass.model.formulate.conv import Convolution
 from pycutlass.ops.call import Call
-from pycutlass.ops.request import Request, request_for
+from pycutlass.ops.request import Request, described_call, request_for, run
 
 
 def conv2d(
@@ -38,13 +38,13 @@ def conv2d(
     Padding stands for `zero_point_x`. The result has shape (N, K, P, Q), and a new one is
     channels-last in memory. docs/layers.md has every rule.
     """
-    result = _request(**locals()).run(stream)
+    result = run(*request(**locals()), stream)
     if out is not None:
         return result
     return (result.permute if hasattr(result, "permute") else result.transpose)((0, 3, 1, 2))
 
 
-def _request(
+def request(
     x: Any,
     w: Any,
     stride: Any = 1,
@@ -58,4 +58,4 @@ def _request(
 
 def prepare(x: Any, w: Any, **arguments: Any) -> Call:
     """Internal: what conv2d would do with these arguments, before anything is compiled."""
-    return _request(x, w, **arguments).call
+    return described_call(*request(x, w, **arguments))[0]

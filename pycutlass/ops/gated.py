@@ -4,7 +4,7 @@ from typing import Any
 
 from pycutlass.model.formulate.gated import formulate_gated
 from pycutlass.ops.call import Call
-from pycutlass.ops.request import Request, request_for
+from pycutlass.ops.request import Request, described_call, request_for, run
 
 
 def gated_gemm(
@@ -33,13 +33,13 @@ def gated_gemm(
 
     `x` is (..., K) and both weights are (K, N). docs/layers.md has every rule.
     """
-    return _request(**locals()).run(stream)
+    return run(*request(**locals()), stream)
 
 
-def _request(x: Any, w_gate: Any, w_up: Any, **rest: Any) -> Request:
+def request(x: Any, w_gate: Any, w_up: Any, **rest: Any) -> Request:
     return request_for(formulate_gated, {"x": x, "w_gate": w_gate, "w_up": w_up}, rest)
 
 
 def prepare(x: Any, w_gate: Any, w_up: Any, **arguments: Any) -> Call:
     """Internal: what gated_gemm would do with these arguments, before anything is compiled."""
-    return _request(x, w_gate, w_up, **arguments).call
+    return described_call(*request(x, w_gate, w_up, **arguments))[0]

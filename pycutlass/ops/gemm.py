@@ -4,12 +4,14 @@ from typing import Any
 
 from pycutlass.model.errors import ArgumentTypeError
 from pycutlass.model.formulate.arguments import Options
-from pycutlass.ops.call import Call, call_for
-from pycutlass.ops.operands import as_array, as_number, describe, device_for
+from pycutlass.model.formulate.gemm import formulate
+from pycutlass.ops.call import Call
+from pycutlass.ops.operands import as_array, as_number
+from pycutlass.ops.request import described_call, run
 
 _OPTIONAL_OPERANDS = (
-    *("out", "scale_a", "scale_b", "zero_point_a", "zero_point_b"),
-    *("bias", "out_scale", "out_zero_point"),
+    *("scale_a", "scale_b", "zero_point_a", "zero_point_b"),
+    *("bias", "out_scale", "out_zero_point", "out"),
 )
 
 
@@ -47,12 +49,9 @@ def gemm(
     are one value or one a column. The result is `out`, or else a new array of the same kind as
     `a`. docs/api.md has every rule.
     """
-    optional = (out, scale_a, scale_b, zero_point_a, zero_point_b, bias, out_scale, out_zero_point)
-    values = _operands(a, b, c, alpha, beta, optional)
-    descriptions, words = describe(values)
-    device = device_for(device, words[0])
+    optional = (scale_a, scale_b, zero_point_a, zero_point_b, bias, out_scale, out_zero_point, out)
     options = (activation, out_dtype, allow_tf32, fast_accum, batch_invariant, kernel, device)
-    return call_for(tuple(values), descriptions, options).run(values, words, stream)
+    return run(formulate, _operands(a, b, c, alpha, beta, optional), options, stream)
 
 
 def _operands(
@@ -87,8 +86,4 @@ def split_arguments(
 
 def prepare(a: Any, b: Any, c: Any = None, **arguments: Any) -> Call:
     """Internal: what gemm would do with these arguments, before anything is compiled."""
-    values, options = split_arguments(a, b, c, arguments)
-    descriptions, words = describe(values)
-    return call_for(
-        tuple(values), descriptions, options._replace(device=device_for(options.device, words[0]))
-    )
+    return described_call(formulate, *split_arguments(a, b, c, arguments))[0]

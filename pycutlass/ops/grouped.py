@@ -4,7 +4,7 @@ from typing import Any
 
 from pycutlass.model.formulate.grouped import formulate_grouped
 from pycutlass.ops.call import Call
-from pycutlass.ops.request import Request, request_for
+from pycutlass.ops.request import Request, described_call, request_for, run
 
 
 def grouped_gemm(
@@ -33,13 +33,13 @@ def grouped_gemm(
     `ends` is read on the device. `scale_b` and `bias` may differ from group to group. Rows after
     the last end are zeros. docs/layers.md has every rule.
     """
-    return _request(**locals()).run(stream)
+    return run(*request(**locals()), stream)
 
 
-def _request(a: Any, b: Any, ends: Any, **rest: Any) -> Request:
+def request(a: Any, b: Any, ends: Any, **rest: Any) -> Request:
     return request_for(formulate_grouped, {"a": a, "b": b, "ends": ends}, rest)
 
 
 def prepare(a: Any, b: Any, ends: Any, **arguments: Any) -> Call:
     """Internal: what grouped_gemm would do with these arguments, before anything is compiled."""
-    return _request(a, b, ends, **arguments).call
+    return described_call(*request(a, b, ends, **arguments))[0]

@@ -7,16 +7,19 @@ from typing import Any
 from pycutlass.emulator.limits import EMULATOR_WORK_LIMIT
 from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError, Error
 from pycutlass.model.formulate.arguments import Formulator, Options
+from pycutlass.model.formulate.conv import Convolution
 from pycutlass.model.problem import Problem
 from pycutlass.model.rows import ANY_ROWS
 from pycutlass.model.view import Number
 from pycutlass.ops.bindings import zero_point_limits
 from pycutlass.ops.operands import driver_for, operand_of
-from pycutlass.planning.choose import chooser_for
+from pycutlass.planning.choose import chooser_for, every_choice
 from pycutlass.planning.program import build_program
+from pycutlass.planning.steps import Program
 from pycutlass.planning.tiling import Choice
 from pycutlass.runtime.arrays.kind import Description, DeviceKind
 from pycutlass.runtime.arrays.packed import PackedKind, packed_layout
+from pycutlass.runtime.driver import Driver
 from pycutlass.runtime.executable import Executable
 from pycutlass.runtime.tuning import tuned_kernel, tuned_rows
 
@@ -50,7 +53,11 @@ class Lowering:
             else:
                 kernel = tuned_kernel(self.problem, device)
         self.choice_for = chooser_for(self.problem, device, kernel, bool(options.batch_invariant))
-        self._executables: dict[tuple[Choice, frozenset[str]], Executable] = {}
+        self._executables: dict[tuple[Choice, tuple[str, ...]], Executable] = {}
+        self._options = options
+        self._stands_for_any_rows = self.problem.m == ANY_ROWS or isinstance(
+            formulator, Convolution
+        )
 
         self.has_out = "out" in names
         self.slots = names if self.has_out else (*names, "out")
@@ -66,14 +73,27 @@ class Lowering:
             else None
         )
 
-    def executable(self, choice: Choice, overwritten: frozenset[str] = frozenset()) -> Executable:
+    def choices_beside(self, own: Choice) -> list[Choice]:
+        """Those of its layer at every number of rows, unless it was lowered for one alone."""
+        if not self._stands_for_any_rows:
+            return [own]
+        kernel, is_invariant = self._options.kernel, bool(self._options.batch_invariant)
+        return [own, *every_choice(self.problem, self.driver.info, kernel, is_invariant)]
+
+    def program(self, choice: Choice, overwritten: tuple[str, ...] = ()) -> Program:
+        return build_program(self.problem, choice, self.driver.info, overwritten)
+
+    def has_loaded(self, choice: Choice) -> bool:
+        return (choice, ()) in self._executables
+
+    def executable(self, choice: Choice, overwritten: tuple[str, ...] = ()) -> Executable:
         """Its kernels are compiled and loaded. The driver must be active."""
         if executable := self._executables.get((choice, overwritten)):
             return executable
-        program = build_program(self.problem, choice, self.driver.info, overwritten)
+        executable = Executable(self.program(choice, overwritten), self.driver)
         if len(self._executables) >= _MOST_EXECUTABLES:
             self._executables.clear()
-        return self._executables.setdefault((choice, overwritten), Executable(program, self.driver))
+        return self._executables.setdefault((choice, overwritten), executable)
 
     def _with_packed_sums(self, problem: Problem) -> Problem:
         for name, (kind, dtype, shape, *_) in self.arrays.items():
@@ -88,6 +108,27 @@ class Lowering:
                 sums = sums.broadcast_to((*problem.b.view.shape[:-1], 1))
                 problem = replace(problem, weights=(replace(problem.b, sums=sums),))
         return problem
+
+
+class LoweredPass:
+    """A Lowering's like, for work that has no choice of kernel."""
+
+    def __init__(self, program: Program, driver: Driver) -> None:
+        self._program, self.driver = program, driver
+        self._executable: Executable | None = None
+
+    def choices_beside(self, own: None) -> list[None]:
+        return [own]
+
+    def program(self, choice: None = None) -> Program:
+        return self._program
+
+    def has_loaded(self, choice: None = None) -> bool:
+        return self._executable is not None
+
+    def executable(self, choice: None = None) -> Executable:
+        self._executable = self._executable or Executable(self._program, self.driver)
+        return self._executable
 
 
 @lru_cache(_MOST_LOWERINGS)

@@ -39,9 +39,7 @@ def pack(b: Any, *, device: Any = None, stream: Any = None) -> PackedWeight:
         else:
             storage = Buffer(driver, size)
             address = storage.address
-        for launch, parameters, _, _ in executable.bind(
-            {"b": transfer.address_of("b", word), "packed": address}
-        ):
-            launch(parameters, transfer.stream)
+        words = transfer.address_of("b", word), address
+        executable.replay(("b", "packed")).queue(words, transfer.stream)
         driver.synchronize(transfer.stream)
     return PackedWeight(storage, address, driver, view, kind)

@@ -9,6 +9,7 @@ from pycutlass.model.view import View
 from pycutlass.ops.call import Call, call_for
 from pycutlass.ops.gemm import prepare, split_arguments
 from pycutlass.ops.operands import describe
+from pycutlass.runtime.arrays.packed import PackedWeight
 
 
 # A partial, because calling one costs the host a third of a microsecond less than `__call__`.
@@ -29,14 +30,29 @@ class Plan(partial[Any]):
 def plan(a: Any, b: Any, c: Any = None, *, stream: Any = None, **arguments: Any) -> Plan:
     """Check, choose and compile for gemm's arguments, and return a callable. Nothing is run."""
     general = _GeneralPath(a, b, c, stream, arguments)
-    run: Callable[..., Any] = general.run
-    if general.example.is_on_torch_alone:
-        from pycutlass.ops.torch_replay import with_replays
-
-        run = with_replays(run, general.replays)
-    planned = Plan(run)
+    planned = Plan(_with_short_paths(general) if general.example.is_on_torch_alone else general.run)
     planned.kernel, planned.device = general.example.choice.name, general.example.driver.info.label
     return planned
+
+
+def _with_short_paths(general: "_GeneralPath") -> Callable[..., Any]:
+    short_paths = general.short_paths
+
+    def run(
+        a: Any, b: Any, c: Any = None, *, out: Any = None, stream: Any = None, **changes: Any
+    ) -> Any:
+        found = short_paths[1 if out is None else 0]
+        if found is not None and c is None and stream is None and not changes:
+            path, others, packed = found
+            weight = b
+            if packed is not None:
+                weight = b.storage if getattr(b, "description", None) == packed else None
+            result = path(a, weight, *others) if out is None else path(a, weight, *others, out)
+            if result is not None:
+                return result
+        return general.run(a, b, c, out=out, stream=stream, **changes)
+
+    return run
 
 
 class _GeneralPath:
@@ -50,7 +66,8 @@ class _GeneralPath:
         self._arguments = arguments | {"out": None}
         self._values, self._options = split_arguments(None, None, c, self._arguments)
         self._checked_call = self.example
-        self.replays: list[Any] = [None, None]  # with `out`, and without
+        # With `out`, and without: a short path, the arrays after `b`, and a packed b's description.
+        self.short_paths: list[Any] = [None, None]
 
     def run(
         self,
@@ -78,15 +95,11 @@ class _GeneralPath:
             self._checked_call = self._checked(call)
         stream = self._stream if stream is None else stream
         result = call.run(values, words, stream)
-        if (
-            is_usual
-            and stream is None
-            and call.is_on_torch_alone
-            and self.example.is_on_torch_alone
-        ):
-            from pycutlass.ops.torch_replay import replay_of
-
-            self.replays[out is None] = replay_of(call, values)
+        is_direct = stream is None and call.is_on_torch_alone and self.example.is_on_torch_alone
+        if is_usual and is_direct and (path := call.short_path(values, words, result)):
+            others = [values[name] for name in call.lowering.arrays if name in self._values][2:]
+            packed = b.description if type(b) is PackedWeight else None
+            self.short_paths[out is None] = path, tuple(others), packed
         return result
 
     def _checked(self, call: Call) -> Call:

@@ -1,34 +1,72 @@
-"""From keyword arguments to a Call. gemm has a shorter way of its own, as its host time counts."""
+"""From an operation's arguments to its result: by a short path if one fits, or else by a Call."""
 
 from typing import Any, NamedTuple
 
 from pycutlass.model.formulate.arguments import Formulator, Options
 from pycutlass.ops.call import Call, call_for
 from pycutlass.ops.operands import as_array, as_number, describe, device_for
+from pycutlass.ops.paths import CALL_PATHS
+from pycutlass.runtime.replay import Words
+
+_tensor_classes: set[type] = set()  # those that have a short path
 
 
 class Request(NamedTuple):
-    call: Call
-    values: dict[str, Any]
-    words: tuple[Any, ...]
+    """The first of `values` decides the result's kind, and any `out` is the last."""
 
-    def run(self, stream: Any) -> Any:
-        return self.call.run(self.values, self.words, stream)
+    formulator: Formulator
+    values: dict[str, Any]
+    options: tuple[Any, ...]  # in the order of Options
 
 
 def request_for(
     formulator: Formulator, required: dict[str, Any], arguments: dict[str, Any]
 ) -> Request:
-    """The first of `required` decides the result's kind. In `arguments`, None means left out."""
+    """In `arguments`, None means left out. gemm has a quicker way of its own."""
     given = {name: value for name, value in arguments.items() if value is not None}
     given.pop("stream", None)
-    options = Options(**{name: given.pop(name) for name in Options._fields if name in given})
+    options = tuple([given.pop(name, usual) for name, usual in Options._field_defaults.items()])
     if "c" in given:
         given["c"] = as_array(given["c"])
+        given["beta"] = as_number("beta", given.get("beta", 1))
     else:
         given.pop("beta", None)
-    factors = {name: as_number(name, given[name]) for name in ("alpha", "beta") if name in given}
-    values = required | given | factors
+    if type(alpha := given.pop("alpha", 1)) is not int or alpha != 1:
+        given["alpha"] = as_number("alpha", alpha)
+    if "out" in given:
+        given["out"] = given.pop("out")
+    return Request(formulator, required | given, options)
+
+
+def described_call(
+    formulator: Formulator, values: dict[str, Any], options: tuple[Any, ...]
+) -> tuple[Call, Words]:
     descriptions, words = describe(values)
-    options = options._replace(device=device_for(options.device, words[0]))
-    return Request(call_for(tuple(values), descriptions, options, formulator), values, words)
+    if type(words[0]) is not int:
+        options = (*options[:-1], device_for(options[-1], words[0]))
+    return call_for(tuple(values), descriptions, options, formulator), words
+
+
+def run(
+    formulator: Formulator, values: dict[str, Any], options: tuple[Any, ...], stream: Any
+) -> Any:
+    arrays, key = tuple(values.values()), None
+    if stream is None and type(arrays[0]) in _tensor_classes:
+        try:
+            key = (formulator, arrays[0].shape, arrays[1].shape, options, *values)
+            paths = CALL_PATHS.get(key, ())
+        except (AttributeError, RuntimeError, TypeError):  # the long path says what is wrong
+            key, paths = None, ()
+        for path in paths:
+            if (result := path(*arrays)) is not None:
+                return result
+    call, words = described_call(formulator, values, options)
+    is_repeated = call.has_run  # a shape that comes only once is not worth a path
+    result = call.run(values, words, stream)
+    if is_repeated and call.is_on_torch_alone:
+        _tensor_classes.add(type(arrays[0]))
+        # Numbers and packed weights are left to plans: a path would not notice other ones.
+        is_all_tensors = all(hasattr(array, "data_ptr") for array in arrays)
+        if key and is_all_tensors and (new := call.short_path(values, words, result)):
+            CALL_PATHS.add(key, new)
+    return result

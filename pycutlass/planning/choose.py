@@ -44,6 +44,16 @@ def chooser_for(
     )
 
 
+def every_choice(
+    problem: Problem, device: DeviceInfo, kernel: str | None, batch_invariant: bool
+) -> list[Choice]:
+    """Enough of `chooser_for`'s to have every kernel that it can choose."""
+    if kernel is not None and kernel not in FAMILIES:
+        return [parse_choice(kernel)]
+    layer = layer_for(*as_multiplied(problem), device, kernel, batch_invariant)
+    return layer.every_choice() if layer else []
+
+
 def choose(problem: Problem, device: DeviceInfo, kernel: str | None) -> Choice:
     return chooser_for(problem, device, kernel)(rows_of(problem))
 

@@ -14,6 +14,7 @@ MOST_PRODUCT_KERNELS = 15  # split-K's finish is one more
 ROW_STEP = 16  # every default tile's sides are multiples of it, so no wave ends between steps
 _PAGE_STEPS = 128
 _MOST_PAGES = 64
+_COMMON_ROWS = 16_384
 _LEAST_GAIN = 0.02  # summed over the samples: a kernel that saves less is not worth its compile
 
 # Every step up to 128 rows, six in each doubling up to 16,384, and two in each up to a million.
@@ -34,6 +35,17 @@ class Layer:
         number, step = divmod((rows - 1) // ROW_STEP, _PAGE_STEPS)
         members, more_slices = self._pages.get(number) or self._new_page(number)
         return self.candidates.choice(members[step], more_slices[step] + 1)
+
+    def every_choice(self) -> list[Choice]:
+        """All that it makes up to `_COMMON_ROWS`, and one for each of its other kernels."""
+        common = dict.fromkeys(map(self.choice_for, range(ROW_STEP, _COMMON_ROWS + 1, ROW_STEP)))
+        kernels = {(each.tiling, each.swapped, each.slices > 1) for each in common}
+        members = self.candidates.members
+        return [*common] + [
+            self.candidates.choice(start, 2 if members[start].blocks_to_fill else 1)
+            for start in self.candidates.kernel_starts
+            if members[start].kernel_key not in kernels
+        ]
 
     def _new_page(self, number: int) -> tuple[bytes, bytes]:
         steps = number * _PAGE_STEPS + np.arange(1, _PAGE_STEPS + 1)

@@ -64,7 +64,14 @@ class PadStep:
     pixel_chunks: int
 
 
-Step = ProductStep | FinishStep | PassStep | PadStep
+@dataclass(frozen=True)
+class FoldStep:
+    kernel: Kernel
+    vectors: Mapping[str, Source]
+    channels: int
+
+
+Step = ProductStep | FinishStep | PassStep | PadStep | FoldStep
 
 
 @dataclass(frozen=True)

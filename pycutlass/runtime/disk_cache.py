@@ -5,6 +5,7 @@ An entry is the SHA-256 of its content followed by the content. It is published 
 
 import hashlib
 import os
+import threading
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,8 @@ import platformdirs
 from pycutlass.runtime.atomic import write_atomically
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_building: dict[str, threading.Lock] = {}
+os.register_at_fork(after_in_child=_building.clear)
 
 
 def cache_folder() -> Path:
@@ -22,8 +25,16 @@ def cache_folder() -> Path:
 
 
 def cached(key: str, build: Callable[[], bytes]) -> bytes:
-    """What `build` returns, built only if no sound entry for `key` is stored."""
+    """What `build` returns, built only if no sound entry for `key` is stored.
+
+    If another thread is building it, this waits for that one.
+    """
     path = cache_folder() / "kernels" / hashlib.sha256(key.encode()).hexdigest()
+    with _building.setdefault(path.name, threading.Lock()):
+        return _read_or_build(path, build)
+
+
+def _read_or_build(path: Path, build: Callable[[], bytes]) -> bytes:
     try:
         entry = path.read_bytes()
     except OSError:

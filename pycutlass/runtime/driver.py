@@ -1,5 +1,6 @@
 """The driver boundary: all that the library asks of a GPU, or of the emulator in its place."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
@@ -8,11 +9,28 @@ from numpy.typing import NDArray
 
 from pycutlass.codegen.source import KernelSource
 from pycutlass.model.device import DeviceInfo
+from pycutlass.model.errors import DeviceError
 
 TENSOR_MAP_BYTES = 128
 
-# Queues a kernel, given the host address of its parameter struct (which it copies) and a stream.
-Launch = Callable[[int, int], None]
+Queue = Callable[[], int]  # queues one launch, and returns a status that is 0 for success
+
+
+class Launch(ABC):
+    """A loaded kernel with its grid. It copies its parameter struct from a host address."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def fixed(self, parameters: int, stream: int) -> Queue:
+        """It reads that address each time that it is called."""
+
+    def error_for(self, status: int) -> Exception:
+        return DeviceError(f"a launch failed with status {status}")
+
+    def __call__(self, parameters: int, stream: int) -> None:
+        if status := self.fixed(parameters, stream)():
+            raise self.error_for(status)
 
 
 class PixelWalk(NamedTuple):
@@ -66,7 +84,10 @@ class Driver(Hashable, Protocol):
         """Fill the disk cache. Threads may call this in parallel."""
 
     def encode_tensor_map(self, shape: TensorMapShape, base: int) -> bytes:
-        """The TENSOR_MAP_BYTES that describe the tensor at device address `base`."""
+        """The TENSOR_MAP_BYTES that describe the tensor at device address `base`.
+
+        That address is their first 8 bytes, and no others depend on it.
+        """
 
     def allocate(self, size: int, stream: int) -> int:
         """Memory aligned to 256 bytes, usable by work queued on `stream` from now on."""

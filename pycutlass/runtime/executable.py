@@ -1,29 +1,17 @@
 """A program with its kernels compiled, ready to be given rows and addresses."""
 
-import os
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
 
 from pycutlass.codegen.source import source_of
 from pycutlass.model.rows import span_at
+from pycutlass.model.view import round_up
 from pycutlass.planning.steps import Program
+from pycutlass.runtime.compiling import precompile
 from pycutlass.runtime.driver import Driver
-from pycutlass.runtime.launcher import Launcher, Packed
-from pycutlass.runtime.parameter_block import Bindings
+from pycutlass.runtime.launcher import Launcher
+from pycutlass.runtime.replay import Place, Placed, Replay
 
-Bound = tuple[Packed, ...]
-_SCRATCH_ALIGNMENT = 256
-
-
-def precompile(programs: Iterable[Program], driver: Driver) -> None:
-    """Compile the programs' kernels side by side, into the disk cache."""
-    sources = {source_of(step.kernel) for program in programs for step in program.steps}
-    missing = [source for source in sources if not driver.has_loaded(source)]
-    if len(missing) > 1:
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            list(pool.map(driver.precompile, missing))
-    elif missing:
-        driver.precompile(missing[0])
+SCRATCH_ALIGNMENT = 256
 
 
 def scratch_layout(program: Program, rows: int = 0) -> tuple[dict[str, int], int]:
@@ -31,7 +19,7 @@ def scratch_layout(program: Program, rows: int = 0) -> tuple[dict[str, int], int
     offsets, size = {}, 0
     for slot, view in program.scratch.items():
         offsets[slot] = size
-        size += -(-span_at(view, rows)[1] // _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
+        size += round_up(span_at(view, rows)[1], SCRATCH_ALIGNMENT)
     return offsets, size
 
 
@@ -43,8 +31,16 @@ class Executable:
         self.program = program
         self._launchers = [Launcher.of(step, driver) for step in program.steps]
 
-    def bind(self, bindings: Bindings, rows: int = 0, scratch: int = 0) -> Bound:
-        if scratch:
-            offsets = scratch_layout(self.program, rows)[0]
-            bindings = {**bindings, **{slot: scratch + at for slot, at in offsets.items()}}
-        return tuple([launcher.pack(bindings, rows) for launcher in self._launchers])
+    def launches(
+        self, rows: int, places: Mapping[str, Place], scratch: Place
+    ) -> tuple[list[Placed], int]:
+        """With the bytes that they need from `scratch` on."""
+        (word, start), (offsets, size) = scratch, scratch_layout(self.program, rows)
+        if offsets:
+            places = {**places, **{slot: (word, start + at) for slot, at in offsets.items()}}
+        return [(launcher.pack(rows), places) for launcher in self._launchers], size
+
+    def replay(self, slots: Sequence[str], rows: int = 0) -> Replay:
+        """Its words are those slots', and then the address of any scratch memory."""
+        places = {slot: (word, 0) for word, slot in enumerate(slots)}
+        return Replay(*self.launches(rows, places, (len(slots), 0)))

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 from pycutlass.codegen.source import source_of
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.rows import ANY_ROWS, size_at, span_at
-from pycutlass.model.view import ceil_div, round_up
+from pycutlass.model.types import FLOAT32
+from pycutlass.model.view import View, ceil_div, round_up
 from pycutlass.planning.placement import order_of_places, placed_strips
-from pycutlass.planning.steps import FinishStep, PadStep, PassStep, ProductStep, Step
+from pycutlass.planning.steps import FinishStep, FoldStep, PadStep, PassStep, ProductStep, Step
 from pycutlass.planning.strips import Strips, cut_strips
 from pycutlass.planning.wgmma import WgmmaSpec
 from pycutlass.runtime.driver import Driver, Launch
-from pycutlass.runtime.parameter_block import Bindings, ParameterBlock, divisor
+from pycutlass.runtime.parameter_block import AddressHole, NumberHole, ParameterBlock, divisor
 from pycutlass.runtime.tensor_maps import TensorMaps
 
 MOST_WORK_ITEMS = 2**31 - 1
@@ -23,16 +24,17 @@ _PREFETCH_BYTES = 48 * 1024  # for each SM
 
 
 class Packed(NamedTuple):
-    """Call `launch(address, stream)`. The address is the block's, which must outlive it."""
+    """A launch whose parameter block lacks only a call's addresses and numbers."""
 
     launch: Launch
-    address: int
     block: Any
     blocks: int
+    addresses: list[AddressHole]
+    numbers: list[NumberHole]
 
 
 class Launcher(ABC):
-    """It packs what is fixed once, and the rest for each call. It chooses no kernel."""
+    """It packs what is fixed once, and the rest for each number of rows. It chooses no kernel."""
 
     _starts_early = True
     _row_step = 1  # numbers of rows that round up to one multiple of it share a grid
@@ -48,18 +50,23 @@ class Launcher(ABC):
             return _PassLauncher(step, driver)
         if isinstance(step, PadStep):
             return _PadLauncher(step, driver)
+        if isinstance(step, FoldStep):
+            return _FoldLauncher(step, driver)
         if isinstance(step, FinishStep):
             return _FinishLauncher(step, driver)
         kind = PersistentLauncher if isinstance(step.spec, WgmmaSpec) else _ProductLauncher
         return kind(step, driver)
 
-    def pack(self, bindings: Bindings, rows: int = 0) -> Packed:
+    def pack(self, rows: int = 0) -> Packed:
         """`rows` is what ANY_ROWS stands for."""
         covered = round_up(rows, self._row_step)
         laid_out, blocks, launch = self._grids.get(covered) or self._new_grid(covered)
-        fields = self._block.filled(laid_out, bindings)
-        self._complete(fields, bindings, rows)
-        return Packed(launch, ctypes.addressof(fields), fields, blocks)
+        fields = type(laid_out).from_buffer_copy(laid_out)
+        self._complete(fields, rows)
+        return Packed(launch, fields, blocks, self._addresses(rows), self._block.numbers)
+
+    def _addresses(self, rows: int) -> list[AddressHole]:
+        return self._block.addresses
 
     def _new_grid(self, rows: int) -> tuple[Any, int, Launch]:
         fields = type(self._block.fields).from_buffer_copy(self._block.fields)
@@ -73,7 +80,7 @@ class Launcher(ABC):
     def _lay_out(self, fields: Any, rows: int) -> int:
         """Fill in what the grid decides, and return the number of blocks."""
 
-    def _complete(self, fields: Any, bindings: Bindings, rows: int) -> None:  # noqa: B027
+    def _complete(self, fields: Any, rows: int) -> None:  # noqa: B027
         """Fill in what differs between calls that share a grid."""
 
 
@@ -99,10 +106,11 @@ class _PassLauncher(Launcher):
         fields.blocks_per_matrix = divisor(blocks)
         return _within_limit(source.shape[0] * source.shape[1] * blocks)
 
-    def _complete(self, fields: Any, bindings: Bindings, rows: int) -> None:
-        source = self._step.source
-        (start, stop), base = span_at(source, rows), bindings[source.slot]
-        fields.readable = base + start, base + stop
+    def _addresses(self, rows: int) -> list[AddressHole]:
+        source, span = self._step.source, self._block.fields.readable
+        position, (start, stop) = self._block.position(span), span_at(source, rows)
+        last = position + type(span).end.offset
+        return [*self._block.addresses, (position, source.slot, start), (last, source.slot, stop)]
 
 
 class _PadLauncher(Launcher):
@@ -125,6 +133,20 @@ class _PadLauncher(Launcher):
         return ceil_div(fields.all_chunks, self._source.threads)
 
 
+class _FoldLauncher(Launcher):
+    def __init__(self, step: FoldStep, driver: Driver) -> None:
+        super().__init__(step, driver)
+        fields = self._block.fields
+        fields.channels = step.channels
+        for name, source in step.vectors.items():
+            self._block.set_vector(getattr(fields, name), source, "float32")
+        for name in ("folded_scale", "folded_bias"):
+            self._block.set_address(fields, name, View.dense(name, FLOAT32, (step.channels,)))
+
+    def _lay_out(self, fields: Any, rows: int) -> int:
+        return ceil_div(fields.channels, 4 * self._source.threads)
+
+
 class _TileLauncher(Launcher):
     """For kernels whose work is tiles of the result, in the order of ptx/schedule/raster.cuh."""
 
@@ -144,7 +166,7 @@ class _TileLauncher(Launcher):
         m, n = self._sizes
         return size_at(m, rows), size_at(n, rows)
 
-    def _complete(self, fields: Any, bindings: Bindings, rows: int) -> None:
+    def _complete(self, fields: Any, rows: int) -> None:
         epilogue = fields.epilogue
         epilogue.m, epilogue.n = self._sizes_at(rows)
 
@@ -224,14 +246,10 @@ class PersistentLauncher(_ProductLauncher):
     def __init__(self, step: ProductStep, driver: Driver, on_every_sm: bool = False) -> None:
         super().__init__(step, driver)
         assert isinstance(step.spec, WgmmaSpec)
-        self._maps, self._on_every_sm = (
-            TensorMaps(self._block, step.problem, step.spec),
-            on_every_sm,
-        )
-        self._cluster, self._cluster_blocks = (
-            step.spec.tiling.cluster,
-            step.spec.tiling.cluster_blocks,
-        )
+        self._maps = TensorMaps(self._block, step.problem, step.spec, driver)
+        self._on_every_sm = on_every_sm
+        self._cluster = step.spec.tiling.cluster
+        self._cluster_blocks = step.spec.tiling.cluster_blocks
         self._starts_early = not step.placed  # blocks that do go to whichever SMs come free first
         problem = step.problem
         self._groups = problem.batch[1] if problem.ends else 0
@@ -240,9 +258,9 @@ class PersistentLauncher(_ProductLauncher):
         ) * problem.out.dtype.itemsize
         self._prefetch_values = _PREFETCH_BYTES // problem.b.view.dtype.itemsize
 
-    def _complete(self, fields: Any, bindings: Bindings, rows: int) -> None:
-        super()._complete(fields, bindings, rows)
-        self._maps.fill(fields, bindings, rows, self._driver)
+    def _complete(self, fields: Any, rows: int) -> None:
+        super()._complete(fields, rows)
+        self._maps.fill(fields, rows)
 
     def _lay_out(self, fields: Any, rows: int) -> int:
         sizes, together = self._sizes_at(rows), self._together

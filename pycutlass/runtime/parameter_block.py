@@ -2,19 +2,17 @@
 
 import ctypes
 import struct
-from collections.abc import Mapping
 from functools import lru_cache
-from math import prod
 from typing import Any
 
 from pycutlass.codegen.parameters import struct_named
 from pycutlass.model.epilogue import Source, inputs_of
-from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.problem import Problem
 from pycutlass.model.types import VECTOR_TYPES
 from pycutlass.model.view import View
 
-Bindings = Mapping[str, Any]  # each slot's address or number
+AddressHole = tuple[int, str, int]  # a position in the block, a slot, and an offset from that slot
+NumberHole = tuple[int, tuple[str, ...], struct.Struct]  # for the product of those slots
 
 _INTEGER, _REAL = struct.Struct("=q"), struct.Struct("=d")
 
@@ -29,15 +27,15 @@ def divisor(value: int) -> tuple[int, int, int]:
 class ParameterBlock:
     def __init__(self, struct_name: str) -> None:
         self.fields = struct_named(struct_name)()
-        self._addresses: list[tuple[int, str, int]] = []
-        self._numbers: list[tuple[int, tuple[str, ...], struct.Struct]] = []
+        self.addresses: list[AddressHole] = []
+        self.numbers: list[NumberHole] = []
 
     def position(self, field: Any) -> int:
         return ctypes.addressof(field) - ctypes.addressof(self.fields)
 
     def set_address(self, holder: Any, name: str, view: View) -> None:
         position = self.position(holder) + getattr(type(holder), name).offset
-        self._addresses.append((position, view.slot, view.offset))
+        self.addresses.append((position, view.slot, view.offset))
 
     def set_matrix(self, field: Any, view: View) -> None:
         """An image has a fifth dimension, its channels, which is left out."""
@@ -50,7 +48,9 @@ class ParameterBlock:
         self._set_number(field.factor, source.numbers, type_name)
         if view := source.array:
             field.outer_stride, field.inner_stride = view.strides[:2]
-            field.stride = sum(view.strides[2:])  # one of the two is broadcast
+            # One of the last two dimensions is broadcast.
+            repeats, field.stride = source.runs or (1, sum(view.strides[2:]))
+            field.repeats = divisor(repeats)
             field.type, field.element_bytes = VECTOR_TYPES.index(view.dtype), view.dtype.itemsize
             self.set_address(field, "data", view)
 
@@ -69,22 +69,8 @@ class ParameterBlock:
             assert array
             self.set_matrix(fields.tiles[index], array)
 
-    def filled(self, fields: Any, bindings: Bindings) -> Any:
-        """A copy of `fields`, with the holes filled."""
-        block = type(fields).from_buffer_copy(fields)
-        for position, slot, offset in self._addresses:
-            _INTEGER.pack_into(block, position, bindings[slot] + offset)
-        for position, slots, form in self._numbers:
-            try:
-                form.pack_into(block, position, prod(bindings[slot] for slot in slots))
-            except (struct.error, OverflowError):
-                raise ArgumentValueError(
-                    f"{' times '.join(slots)} is too large: it must fit in 64 bits"
-                ) from None
-        return block
-
     def _set_number(self, field: Any, slots: tuple[str, ...], type_name: str) -> None:
         form = _INTEGER if type_name.startswith("int") else _REAL
         form.pack_into(field, 0, 1)
         if slots:
-            self._numbers.append((self.position(field), slots, form))
+            self.numbers.append((self.position(field), slots, form))

@@ -1,8 +1,6 @@
 """The wgmma family's tensor maps, whose boxes are those of ptx/load and ptx/epilogue."""
 
 import ctypes
-from collections.abc import Callable
-from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from pycutlass.model.problem import Problem
@@ -12,26 +10,36 @@ from pycutlass.model.window import Window
 from pycutlass.planning.tma import BLOCK_K_BYTES, window_corners, window_line_bytes
 from pycutlass.planning.wgmma import WgmmaSpec
 from pycutlass.runtime.driver import TENSOR_MAP_BYTES, Driver, PixelWalk, TensorMapShape
-from pycutlass.runtime.parameter_block import Bindings, ParameterBlock
+from pycutlass.runtime.parameter_block import ParameterBlock
 
-_Encoder = Callable[[TensorMapShape, int], bytes]
+_ANY_ADDRESS = 1 << 20  # each call writes its own over it
 
 
 class _Map(NamedTuple):
     position: int
     edge_position: int  # of a second map, with a shorter box for the last lines; or else 0
-    view: View
     shape: TensorMapShape
 
 
 class TensorMaps:
-    def __init__(self, block: ParameterBlock, problem: Problem, spec: WgmmaSpec) -> None:
+    """Those that depend on the number of rows wait for `fill`, and the rest are encoded at once."""
+
+    def __init__(
+        self, block: ParameterBlock, problem: Problem, spec: WgmmaSpec, driver: Driver
+    ) -> None:
         fields, tiling, tf32 = block.fields, spec.tiling, spec.rounds_to_tf32
-        self._maps: list[_Map] = []
+        self._driver = driver
+        self._by_rows: list[_Map] = []
 
         def add(field: Any, view: View, shape: TensorMapShape, edge: Any = None) -> None:
-            edge_position = block.position(edge) if edge else 0
-            self._maps.append(_Map(block.position(field), edge_position, view, shape))
+            positions = block.position(field), block.position(edge) if edge else 0
+            block.set_address(field, "words", view)
+            if shape.extents[1] == ANY_ROWS:
+                self._by_rows.append(_Map(*positions, shape))
+            else:
+                self._encode(fields, *positions, shape)
+            if edge and (shape.extents[1] == ANY_ROWS or shape.extents[1] % shape.box[1]):
+                block.set_address(edge, "words", view)
 
         def add_operand(maps: Any, view: View, by_rows: bool, rows: int, sharers: int) -> None:
             view, lines = (view, rows) if by_rows else (view.transposed(), 64)
@@ -52,25 +60,21 @@ class TensorMaps:
             line_bytes = min(min(tiling.m, 64) * size, 128)
             add(fields.out_map, out, _boxes(out.transposed(), line_bytes, 8))
 
-    def fill(self, block: ctypes.Structure, bindings: Bindings, rows: int, driver: Driver) -> None:
-        memory = memoryview(block).cast("B")
-        afresh: _Encoder = driver.encode_tensor_map
-        remembered: _Encoder = partial(_encoded, driver)
-        for position, edge_position, view, shape in self._maps:
-            base, encode = bindings[view.slot] + view.offset, remembered
-            size, extents, strides, box, tf32, walk = shape
-            if extents[1] == ANY_ROWS:  # such a map is seldom wanted twice
-                extents, encode = (extents[0], rows, extents[2], extents[3]), afresh
-                shape = TensorMapShape(size, extents, strides, box, tf32, walk)
-            memory[position : position + TENSOR_MAP_BYTES] = encode(shape, base)
-            if edge_position and (left_over := extents[1] % box[1]):
-                edge = TensorMapShape(size, extents, strides, (box[0], left_over), tf32, walk)
-                memory[edge_position : edge_position + TENSOR_MAP_BYTES] = encode(edge, base)
+    def fill(self, fields: ctypes.Structure, rows: int) -> None:
+        for position, edge_position, (size, extents, strides, box, tf32, walk) in self._by_rows:
+            extents = (extents[0], rows, extents[2], extents[3])
+            shape = TensorMapShape(size, extents, strides, box, tf32, walk)
+            self._encode(fields, position, edge_position, shape)
 
-
-@lru_cache(maxsize=2048)
-def _encoded(driver: Driver, shape: TensorMapShape, base: int) -> bytes:
-    return driver.encode_tensor_map(shape, base)
+    def _encode(
+        self, fields: ctypes.Structure, position: int, edge_position: int, shape: TensorMapShape
+    ) -> None:
+        memory, encode = memoryview(fields).cast("B"), self._driver.encode_tensor_map
+        memory[position : position + TENSOR_MAP_BYTES] = encode(shape, _ANY_ADDRESS)
+        size, extents, strides, box, tf32, walk = shape
+        if edge_position and (left_over := extents[1] % box[1]):
+            edge = TensorMapShape(size, extents, strides, (box[0], left_over), tf32, walk)
+            memory[edge_position : edge_position + TENSOR_MAP_BYTES] = encode(edge, _ANY_ADDRESS)
 
 
 def _boxes(view: View, line_bytes: int, lines: int, tf32: bool = False) -> TensorMapShape:

@@ -5,7 +5,8 @@ from pycutlass.torch.conversion import convert
 from pycutlass.torch.gated_mlp import GatedMLP
 from pycutlass.torch.linear import Linear
 from pycutlass.torch.operators import register_operators
+from pycutlass.torch.warming import warm_up
 
 register_operators()
 
-__all__ = ["Conv2d", "GatedMLP", "Linear", "convert"]
+__all__ = ["Conv2d", "GatedMLP", "Linear", "convert", "warm_up"]

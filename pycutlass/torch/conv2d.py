@@ -7,8 +7,12 @@ import torch
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.torch.filter_rounding import round_filters
 from pycutlass.torch.int8_layer import Int8Layer, check_counts, check_float_layer
+from pycutlass.torch.recording import Recording
+from pycutlass.torch.running import Recipe, run, run_directly
 
 Pair = tuple[int, int]
+# Stride, padding, dilation, groups, whether channels come last, and the number of outputs.
+_Options = tuple[Pair, tuple[int, ...], Pair, int, bool, int]
 
 
 class Conv2d(Int8Layer):
@@ -65,31 +69,37 @@ class Conv2d(Int8Layer):
         return copy
 
     def forward(self, input: Any) -> Any:  # PyTorch's name for it, which callers may use
+        if input.ndim == 3:
+            self._check(input)
+            return self.forward(input[None])[0]
+        options, images = self._prepared(input)
+        return run(_CONVOLUTION, options, images, *self._weights())
+
+    def _with_norm(self, norm: Any, has_relu: bool, input: Any) -> Any:
+        """`norm(self(input))` in one pass, for a BatchNorm2d in eval mode; or else None."""
+        if input.ndim != 4:
+            return None
+        options, images = self._prepared(input)
+        learned = norm.weight.detach(), norm.bias.detach()
+        tensors = (images, *self._weights(), *learned, norm.running_mean, norm.running_var)
+        return run_directly(_NORMALIZED, (options, float(norm.eps), has_relu), tensors)
+
+    def _check(self, input: Any) -> None:
         if input.ndim not in (3, 4) or input.shape[-3] != self.in_channels:
             raise ArgumentValueError(
                 f"the input has shape {tuple(input.shape)}, but the layer takes "
                 f"(N, {self.in_channels}, H, W) or ({self.in_channels}, H, W)"
             )
-        images = input if input.ndim == 4 else input[None]
-        pixels = images.permute(0, 2, 3, 1)
-        integers, scales = torch.ops.pycutlass.quantize(pixels.flatten(1))
-        result = torch.ops.pycutlass.conv2d(
-            integers.view(pixels.shape).permute(0, 3, 1, 2),
-            self.weight_int8.permute(0, 3, 1, 2),
-            scale_x=scales.view(-1),
-            scale_w=self.weight_scale,
-            bias=self.bias,
-            stride=self.stride,
-            padding=self._flat_padding(),
-            dilation=self.dilation,
-            groups=self.groups,
-            out_dtype=input.dtype,
+
+    def _prepared(self, images: Any) -> tuple[_Options, Any]:
+        """With the images dense, in the memory format that the result is to have."""
+        self._check(images)
+        is_last = _is_channels_last(images)
+        geometry = self.stride, self._flat_padding(), self.dilation, self.groups
+        memory_format = torch.channels_last if is_last else torch.contiguous_format
+        return (*geometry, is_last, self.out_channels), images.contiguous(
+            memory_format=memory_format
         )
-        # The result has the input's memory format, as PyTorch's has: models call `.view` on it.
-        if not _is_channels_last(images):
-            # `contiguous` would keep the strides of dimensions of 1, which the next layer reads.
-            result = result.flatten().view(result.shape)
-        return result if input.ndim == 4 else result[0]
 
     def _flat_padding(self) -> tuple[int, ...]:
         if not isinstance(self.padding, str):
@@ -105,6 +115,60 @@ class Conv2d(Int8Layer):
             f"stride={self.stride}, padding={self.padding!r}, dilation={self.dilation}, "
             f"groups={self.groups}, bias={self.bias is not None}, int8"
         )
+
+
+def _convolve(
+    operators: Any, options: _Options, images: Any, weight: Any, scale: Any, bias: Any = None
+) -> Any:
+    quantized = _quantized(operators, options, images)
+    return _product(operators, options, images, quantized, weight, scale_w=scale, bias=bias)
+
+
+def _convolve_and_normalize(
+    recording: Recording, options: tuple[_Options, float, bool], images: Any, *weights: Any
+) -> Any:
+    own_options, epsilon, has_relu = options
+    weight, scale, *own_bias, gain, shift, mean, variance = weights
+    quantized = _quantized(recording, own_options, images)
+    norm = {"gain": gain, "shift": shift, "mean": mean, "variance": variance, "epsilon": epsilon}
+    scale, bias = recording.fold_norm(scale=scale, bias=own_bias[0] if own_bias else 0.0, **norm)
+    epilogue = {"scale_w": scale, "bias": bias, "activation": "relu" if has_relu else None}
+    return _product(recording, own_options, images, quantized, weight, **epilogue)
+
+
+_CONVOLUTION, _NORMALIZED = Recipe("conv2d", _convolve), Recipe("conv2d", _convolve_and_normalize)
+
+
+def _quantized(operators: Any, options: _Options, images: Any) -> tuple[Any, Any]:
+    """An image is one row in either format. A compiler can turn it for nothing, as it quantises."""
+    if isinstance(operators, Recording) and not options[4]:
+        codes, scales = operators.quantize(images.flatten(1))
+        return codes.view(images.shape), scales.view(-1)
+    pixels = images.permute(0, 2, 3, 1)
+    codes, scales = operators.quantize(pixels.flatten(1))
+    return codes.view(pixels.shape).permute(0, 3, 1, 2), scales.view(-1)
+
+
+def _product(
+    operators: Any,
+    options: _Options,
+    images: Any,
+    quantized: tuple[Any, Any],
+    weight: Any,
+    **epilogue: Any,
+) -> Any:
+    """The result has the input's memory format, as PyTorch's has: models call `.view` on it."""
+    *geometry, is_last, _ = options
+    arguments: dict[str, Any] = dict(
+        zip(("stride", "padding", "dilation", "groups"), geometry, strict=True)
+    )
+    (codes, scales), filters = quantized, weight.permute(0, 3, 1, 2)
+    arguments |= {"scale_x": scales, "out_dtype": images.dtype, **epilogue}
+    if isinstance(operators, Recording):
+        return operators.conv2d(codes, filters, channels_last=is_last, **arguments)
+    result = operators.conv2d(codes, filters, **arguments)
+    # `contiguous` would keep the strides of dimensions of 1, which the next layer reads.
+    return result if is_last else result.flatten().view(result.shape)
 
 
 def _is_channels_last(images: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -10,7 +10,8 @@ import torch
 
 from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError, Error
 from pycutlass.torch.conv2d import Conv2d
-from pycutlass.torch.int8_layer import OWN_BUFFERS
+from pycutlass.torch.fusion import fuse
+from pycutlass.torch.int8_layer import OWN_BUFFERS, check_model
 from pycutlass.torch.linear import Linear
 from pycutlass.torch.weight_readers import layers_read_by
 
@@ -27,9 +28,11 @@ class Conversion:
 
     converted: list[str]
     left_alone: dict[str, str]  # with the reason
+    fused: list[str] = field(default_factory=list)  # modules that hold such layers
 
     def __str__(self) -> str:
         counts = f"{len(self.converted)} converted to int8, {len(self.left_alone)} left alone"
+        counts += f", {len(self.fused)} modules fused" if self.fused else ""
         reasons = (f"  {name or '(the model)'}: {why}" for name, why in self.left_alone.items())
         return "\n".join((counts, *reasons))
 
@@ -39,32 +42,52 @@ def convert(model: Any, *, skip: Iterable[str] = ()) -> Conversion:
 
     `skip` names modules to leave alone, with everything inside them.
     """
-    if not isinstance(model, torch.nn.Module):
-        raise ArgumentTypeError(f"model is a {type(model).__name__}; pass a torch.nn.Module")
-    survey = _Survey(model, skip)
-    report = Conversion([], {})
-    replacements = {}
-    for layer, names in survey.names.items():
-        if not _has_weight_matrix(layer):
-            continue
-        reason = next(survey.objections(layer), None)
-        if reason is None:
-            try:
-                int8_layer = _INT8_CLASSES[type(layer)].from_float(layer).train(layer.training)
-            except Error as error:
-                reason = str(error)
-            else:
-                _carry_extras(layer, int8_layer)
-                replacements.update(dict.fromkeys(names, int8_layer))
+    check_model(model)
+    skip, report = _checked_names(skip, model), Conversion([], {})
+    # Only names are kept, so that each float layer is freed as soon as it is replaced.
+    for names, reason in _Survey(model, skip).verdicts():
+        try:
+            reason = reason or _replace(model, names)
+        except (torch.OutOfMemoryError, MemoryError) as error:
+            error.add_note(
+                f"pycutlass converted {len(report.converted)} layers before {names[0]}. The model "
+                "works as it is; free some memory and call convert again to do the rest."
+            )
+            raise
         if reason is None:
             report.converted.extend(names)
         else:
             report.left_alone.update(dict.fromkeys(names, reason))
-    # Only now, so that running out of memory leaves the model as it was.
-    for name, int8_layer in replacements.items():
-        parent, _, child = name.rpartition(".")
-        replacements.get(parent, survey.modules[parent]).register_module(child, int8_layer)
+    for name, module in model.named_modules():
+        if not _is_within(name, skip) and fuse(module):
+            report.fused.append(name)
     return report
+
+
+def _checked_names(skip: Any, model: Any) -> set[str]:
+    if isinstance(skip, str) or not isinstance(skip, Iterable):
+        raise ArgumentTypeError(f"skip is {skip!r}; pass a list of modules' names")
+    names, modules = list(skip), dict(model.named_modules(remove_duplicate=False))
+    for name in names:
+        if not isinstance(name, str) or name not in modules:
+            raise ArgumentValueError(
+                f"skip has {name!r}, which is not a name in model.named_modules()"
+            )
+    return set(names)
+
+
+def _replace(model: Any, names: list[str]) -> str | None:
+    """Returns the reason, if it cannot."""
+    layer = model.get_submodule(names[0])
+    try:
+        int8_layer = _INT8_CLASSES[type(layer)].from_float(layer).train(layer.training)
+    except Error as error:
+        return str(error)
+    _carry_extras(layer, int8_layer)
+    for name in names:
+        parent, _, child = name.rpartition(".")
+        model.get_submodule(parent).register_module(child, int8_layer)
+    return None
 
 
 def _carry_extras(layer: Any, int8_layer: Any) -> None:
@@ -96,7 +119,7 @@ def _has_weight_matrix(module: Any) -> bool:
 class _Survey:
     """How a model holds its layers. A shared module has several names."""
 
-    def __init__(self, model: Any, skip: Iterable[str]) -> None:
+    def __init__(self, model: Any, skip: set[str]) -> None:
         self.modules = dict(model.named_modules(remove_duplicate=False))
         self.names: dict[Any, list[str]] = defaultdict(list)
         for name, module in self.modules.items():
@@ -106,23 +129,17 @@ class _Survey:
             for parameter in module.parameters(recurse=False):
                 self._owners[id(parameter)].append(module)
         self._layers_read_by = cache(layers_read_by)
-        self._skip = self._checked_names(skip)
+        self._skip = skip
 
-    def _checked_names(self, skip: Any) -> set[str]:
-        if isinstance(skip, str) or not isinstance(skip, Iterable):
-            raise ArgumentTypeError(f"skip is {skip!r}; pass a list of modules' names")
-        names = list(skip)
-        for name in names:
-            if not isinstance(name, str) or name not in self.modules:
-                raise ArgumentValueError(
-                    f"skip has {name!r}, which is not a name in model.named_modules()"
-                )
-        return set(names)
+    def verdicts(self) -> list[tuple[list[str], str | None]]:
+        """The names of each layer with a weight matrix, and any reason to leave it alone."""
+        layers = filter(_has_weight_matrix, self.names)
+        return [(self.names[layer], next(self._objections(layer), None)) for layer in layers]
 
-    def objections(self, layer: Any) -> Iterator[str]:
+    def _objections(self, layer: Any) -> Iterator[str]:
         """Reasons to leave it alone, beyond those that `from_float` finds. Only the first holds."""
         names = self.names[layer]
-        if any(self._skip.intersection((name, *_ancestors(name))) for name in names):
+        if any(_is_within(name, self._skip) for name in names):
             yield "it is in skip"
         if not isinstance(layer, tuple(_INT8_CLASSES)):
             yield f"{type(layer).__name__} has no int8 form"
@@ -145,6 +162,10 @@ class _Survey:
                 yield f"its weight is tied to {self.names[owner][0] or 'the model'}"
         if isinstance(layer, torch.nn.Conv2d) and 1 < layer.groups == layer.in_channels:
             yield "it is depthwise, which is too little work for a matrix product"
+
+
+def _is_within(name: str, modules: set[str]) -> bool:
+    return not modules.isdisjoint((name, *_ancestors(name)))
 
 
 def _ancestors(name: str) -> Iterator[str]:

@@ -8,7 +8,8 @@ import torch
 
 from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
 from pycutlass.model.formulate.formula import ACTIVATIONS
-from pycutlass.torch.linear import Linear, quantized_rows
+from pycutlass.torch.linear import Linear, check_features
+from pycutlass.torch.running import Recipe, run
 
 
 class GatedMLP(torch.nn.Module):
@@ -36,7 +37,7 @@ class GatedMLP(torch.nn.Module):
                 "up_proj must be alike, and down_proj must take their outputs"
             )
         if callable(activation):
-            activation = _name_of(activation)
+            activation = name_of(activation)
         if activation not in ACTIVATIONS:
             raise ArgumentValueError(
                 f"activation is {activation!r}; use one of {', '.join(ACTIVATIONS)}, "
@@ -46,27 +47,44 @@ class GatedMLP(torch.nn.Module):
         self.activation = activation
 
     def forward(self, x: Any) -> Any:
-        gate, up = self.gate_proj, self.up_proj
-        rows, scales = quantized_rows(x, gate.in_features)
-        hidden = torch.ops.pycutlass.gated_gemm(
-            rows,
-            gate.weight_int8.T,
-            up.weight_int8.T,
-            scale_x=scales,
-            scale_gate=gate.weight_scale,
-            scale_up=up.weight_scale,
-            bias_gate=gate.bias,
-            bias_up=up.bias,
-            activation=self.activation,
-            out_dtype=x.dtype,
+        layers = self._modules
+        return layers["down_proj"](
+            gated(layers["gate_proj"], layers["up_proj"], self.activation, x)
         )
-        return self.down_proj(hidden.view(*x.shape[:-1], gate.out_features))
 
     def extra_repr(self) -> str:
         return f"activation={self.activation!r}"
 
 
-def _name_of(activation: Callable[[Any], Any]) -> str:
+def gated(gate: Linear, up: Linear, activation: str, x: Any) -> Any:
+    """`activation(gate(x)) * up(x)`"""
+    of_gate, of_up = gate._weights(), up._weights()
+    return run(_GATED, (activation, gate.out_features, len(of_gate)), x, *of_gate, *of_up)
+
+
+def _gated(operators: Any, options: tuple[str, int, int], x: Any, *weights: Any) -> Any:
+    activation, _, count = options
+    (w_gate, scale_gate, *bias_gate), (w_up, scale_up, *bias_up) = weights[:count], weights[count:]
+    check_features(x, w_gate)
+    codes, scales = operators.quantize(x)
+    return operators.gated_gemm(
+        codes,
+        w_gate.T,
+        w_up.T,
+        scale_x=scales,
+        scale_gate=scale_gate,
+        scale_up=scale_up,
+        bias_gate=bias_gate[0] if bias_gate else None,
+        bias_up=bias_up[0] if bias_up else None,
+        activation=activation,
+        out_dtype=x.dtype,
+    )
+
+
+_GATED = Recipe("gated_gemm", _gated)
+
+
+def name_of(activation: Callable[[Any], Any]) -> str:
     """Found by its values, since each library has its own classes and names for them."""
     # Close enough to tell the two GELUs apart, and far enough out to meet any clipping.
     x = torch.linspace(-12, 12, 481, dtype=torch.float32, device="cpu").sinh()

@@ -4,15 +4,20 @@
 even if nobody will call it. So the error comes from inside an operator, whose fake succeeds.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
-from torch._library.autograd import make_autograd_impl
 from torch.autograd import forward_ad
 
 from pycutlass.model.errors import Error
+from pycutlass.runtime.arrays.torch_private import may_have_tangents
 
-_LIBRARY = torch.library.Library("pycutlass", "FRAGMENT")
+# A key's bit is its priority, and this is the lowest of autograd's.
+_BELOW_AUTOGRAD = torch.DispatchKeySet.from_raw_repr(
+    torch.DispatchKeySet(torch.DispatchKey.AutogradOther).raw_repr() - 1
+)
 
 
 class GradientError(Error, RuntimeError):
@@ -30,54 +35,50 @@ def _fake_gradient(gradient: Any, name: str, shape: Any, dtype: Any, device: Any
     return gradient.new_empty(shape, dtype=dtype, device=device)
 
 
-_refusal = torch.library.custom_op(
-    "pycutlass::_refuse_gradient",
-    _refuse,
-    mutates_args=(),
-    schema="(Tensor gradient, str name, SymInt[] shape, ScalarType dtype, Device device) -> Tensor",
+_LIBRARY = torch.library.Library("pycutlass", "FRAGMENT")
+_LIBRARY.define(
+    "_refuse_gradient(Tensor gradient, str name, SymInt[] shape, ScalarType dtype, Device device)"
+    " -> Tensor"
 )
-_refusal.register_fake(_fake_gradient)
+_refusal = torch.ops.pycutlass._refuse_gradient.default
+_LIBRARY.impl(_refusal, _refuse, "CompositeExplicitAutograd")
+torch.library.register_fake(_refusal, _fake_gradient, lib=_LIBRARY)
 
 
-def refuse_gradients(operator: Any, name: str) -> None:
-    _refuse_backward(operator, name)
-    _refuse_tangents(operator, name)
+class NoGradient(torch.autograd.Function):
+    """`compute()`, tied to the inputs that require gradients, so that a backward pass meets it."""
+
+    @staticmethod
+    def forward(ctx: Any, name: str, compute: Callable[[], Any], *inputs: Any) -> Any:
+        ctx.operation = name
+        ctx.inputs = [(each.shape, each.dtype, each.device) for each in inputs]
+        return compute()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+        return None, None, *(_refusal(gradients[-1], ctx.operation, *each) for each in ctx.inputs)
 
 
-def _refuse_tangents(operator: Any, name: str) -> None:
-    """PyTorch's autograd kernel for a custom operator drops them, which reads as zeros."""
-    usual_kernel = make_autograd_impl(operator._opoverload, operator)
+def autograd_kernel(operator: Any, name: str) -> Callable[..., Any]:
+    """PyTorch's own for a custom operator drops tangents, which reads as zeros."""
 
     def kernel(keys: Any, *inputs: Any, **options: Any) -> Any:
-        # Only inside a dual level can there be any, so other calls pay for one comparison.
-        if forward_ad._current_level >= 0 and any(map(_has_tangent, inputs)):
+        if may_have_tangents() and any(map(_has_tangent, inputs)):
             raise GradientError(
                 f"pycutlass.{name} is for inference and has no forward derivative; "
                 "differentiate the float model, or detach the input"
             )
-        return usual_kernel(keys, *inputs, **options)
+        compute = partial(operator.redispatch, keys & _BELOW_AUTOGRAD, *inputs, **options)
+        if torch.is_grad_enabled() and (tracked := [*filter(_requires_grad, inputs)]):
+            return NoGradient.apply(name, compute, *tracked)
+        return compute()
 
-    for key in ("AutogradCPU", "AutogradCUDA"):
-        _LIBRARY.impl(operator._opoverload, kernel, key, with_keyset=True)
+    return kernel
+
+
+def _requires_grad(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.requires_grad
 
 
 def _has_tangent(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None
-
-
-def _refuse_backward(operator: Any, name: str) -> None:
-    def describe_inputs(
-        ctx: Any, inputs: Any, output: Any, keyword_only_inputs: Any = None
-    ) -> None:
-        ctx.inputs = [
-            (value.shape, value.dtype, value.device) if isinstance(value, torch.Tensor) else None
-            for value in inputs
-        ]
-
-    def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
-        return tuple(
-            _refusal(gradients[-1], name, *described) if is_needed else None
-            for described, is_needed in zip(ctx.inputs, ctx.needs_input_grad, strict=False)
-        )
-
-    operator.register_autograd(backward, setup_context=describe_inputs)

@@ -12,11 +12,14 @@ FORMAT_VERSION = 1
 OWN_BUFFERS = ("weight_int8", "weight_scale", "bias", "format_version")
 _LARGEST = 127
 _LONGEST_SUM = (2**31 - 1) // _LARGEST**2
-_FLOAT_TYPES = (torch.float16, torch.bfloat16, torch.float32)
+_PARTS, _LEAST_PART = 32, 2**16
+FLOAT_TYPES = (torch.float16, torch.bfloat16, torch.float32)
 
 
 class Int8Layer(torch.nn.Module):
     """It has no `weight`, so that code which reads one fails instead of using unscaled integers."""
+
+    _float_type: Any = None  # the float layer's, as `.to()` would have changed it since
 
     def __init__(self, shape: tuple[int, ...], bias: bool, device: Any) -> None:
         """`shape` is the weight's, with output channels first."""
@@ -34,15 +37,28 @@ class Int8Layer(torch.nn.Module):
         version = torch.tensor(FORMAT_VERSION, dtype=torch.int32, device=device)
         self.register_buffer("format_version", version)
 
+    def _weights(self) -> tuple[Any, ...]:
+        """The weight, its scales and any bias. As attributes, each would cost a microsecond."""
+        try:
+            buffers = self._buffers
+            weight, scale, bias = buffers["weight_int8"], buffers["weight_scale"], buffers["bias"]
+        except KeyError:  # one has been made a parameter or a plain attribute
+            weight, scale, bias = self.weight_int8, self.weight_scale, self.bias
+        return (weight, scale) if bias is None else (weight, scale, bias)
+
     def _copy_from(self, weight: Any, bias: Any, rounded: Callable[[Any], Any]) -> None:
-        rows = weight.detach().flatten(1).float()
-        scales = rows.abs().amax(dim=1) / _LARGEST
-        if not scales.isfinite().all():
+        """A few outputs at a time, since float32 copies of them all would outweigh the layer."""
+        self._float_type = weight.dtype
+        outputs = max(len(weight) // _PARTS, _LEAST_PART // weight[0].numel(), 1)
+        tensors = (weight.detach(), self.weight_int8, self.weight_scale)
+        for part, integers, kept in zip(*(each.split(outputs) for each in tensors), strict=True):
+            rows = part.flatten(1).float()
+            scales = rows.abs().amax(dim=1) / _LARGEST
+            kept.copy_(torch.where(scales == 0, 1, scales))
+            steps = (rows / kept[:, None]).clamp_(-_LARGEST, _LARGEST)
+            integers.copy_(rounded(steps.reshape(part.shape)))
+        if not self.weight_scale.isfinite().all():
             raise ArgumentValueError("its weight holds NaN or infinity")
-        scales = torch.where(scales > 0, scales, 1)
-        steps = (rows / scales[:, None]).clamp_(-_LARGEST, _LARGEST)
-        self.weight_int8.copy_(rounded(steps.reshape(weight.shape)))
-        self.weight_scale.copy_(scales)
         if bias is not None:
             self.bias.copy_(bias.detach())
 
@@ -55,6 +71,8 @@ class Int8Layer(torch.nn.Module):
             is_own = any(tensor is getattr(self, name) for name in OWN_BUFFERS)
             return tensor.to(moved.device) if is_own and not is_alike else moved
 
+        if self._float_type is not None:
+            self._float_type = fn(self.weight_scale.new_empty(0, dtype=self._float_type)).dtype
         return super()._apply(move, recurse)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
@@ -89,6 +107,11 @@ def check_counts(**counts: Any) -> None:
             raise ArgumentValueError(f"{name} is {count!r}; it must be a positive int")
 
 
+def check_model(model: Any) -> None:
+    if not isinstance(model, torch.nn.Module):
+        raise ArgumentTypeError(f"model is a {type(model).__name__}; pass a torch.nn.Module")
+
+
 def check_float_layer(layer: Any, expected: Any) -> None:
     if not isinstance(layer, expected):
         raise ArgumentTypeError(
@@ -101,5 +124,5 @@ def check_float_layer(layer: Any, expected: Any) -> None:
         )
     if weight.is_meta:
         raise ArgumentValueError("its weight is on the meta device, so it has no values")
-    if weight.dtype not in _FLOAT_TYPES:
+    if weight.dtype not in FLOAT_TYPES:
         raise ArgumentTypeError(f"its weight is {weight.dtype}, not float16, bfloat16 or float32")

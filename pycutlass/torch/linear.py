@@ -6,6 +6,7 @@ import torch
 
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.torch.int8_layer import Int8Layer, check_counts, check_float_layer
+from pycutlass.torch.running import Recipe, run
 
 
 class Linear(Int8Layer):
@@ -29,26 +30,25 @@ class Linear(Int8Layer):
         return copy
 
     def forward(self, input: Any) -> Any:  # PyTorch's name for it, which callers may use
-        rows, scales = quantized_rows(input, self.in_features)
-        result = torch.ops.pycutlass.gemm(
-            rows,
-            self.weight_int8.T,
-            scale_a=scales,
-            scale_b=self.weight_scale,
-            bias=self.bias,
-            out_dtype=input.dtype,
-        )
-        return result.view(*input.shape[:-1], self.out_features)
+        return run(_LINEAR, self.out_features, input, *self._weights())
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}, bias={self.bias is not None}, int8"
 
 
-def quantized_rows(x: Any, features: int) -> tuple[Any, Any]:
-    """One int8 matrix and its scales: a batch of small products would be slower."""
-    if not x.ndim or x.shape[-1] != features:
+def check_features(x: Any, weight: Any) -> None:
+    if not x.ndim or x.shape[-1] != weight.shape[1]:
         raise ArgumentValueError(
-            f"the input has shape {tuple(x.shape)}, but the layer takes (..., {features})"
+            f"the input has shape {tuple(x.shape)}, but the layer takes (..., {weight.shape[1]})"
         )
-    rows, scales = torch.ops.pycutlass.quantize(x)
-    return rows.view(-1, features), scales.view(-1, 1)
+
+
+def _linear(operators: Any, _: int, x: Any, weight: Any, scale: Any, bias: Any = None) -> Any:
+    check_features(x, weight)
+    codes, scales = operators.quantize(x)
+    return operators.gemm(
+        codes, weight.T, scale_a=scales, scale_b=scale, bias=bias, out_dtype=x.dtype
+    )
+
+
+_LINEAR = Recipe("gemm", _linear)

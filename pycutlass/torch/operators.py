@@ -1,14 +1,24 @@
 """The library's functions as `torch.ops.pycutlass`, with the same names for their arguments."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import torch
-from torch._subclasses.functional_tensor import FunctionalTensorMode
 
 import pycutlass
-from pycutlass.torch import fakes
-from pycutlass.torch.gradients import refuse_gradients
+from pycutlass.ops import conv, gated, grouped
+from pycutlass.ops.call import Call
+from pycutlass.ops.gemm import prepare
+from pycutlass.runtime.compiling import BACKGROUND, background_compilers
+from pycutlass.torch import fakes, inductor
+from pycutlass.torch.gradients import autograd_kernel
+
+# `torch.library.custom_op` would cost the host some 45 µs more in each call.
+_LIBRARY = torch.library.Library("pycutlass", "FRAGMENT")
+_MOST_LAYERS = 256  # past this, the second operands are surely not weights
 
 # An operator's tensors cannot be keyword-only, so they all come first. There is no `kernel`,
 # because Inductor cannot lower an operator that has a keyword of that name.
@@ -44,50 +54,92 @@ _QUANTIZE = "(Tensor x, ScalarType? dtype=None) -> (Tensor, Tensor)"
 
 
 def register_operators() -> None:
-    _register("gemm", _GEMM, pycutlass.gemm, fakes.gemm)
-    _register("gated_gemm", _GATED_GEMM, pycutlass.gated_gemm, fakes.gated_gemm)
-    _register("grouped_gemm", _GROUPED_GEMM, pycutlass.grouped_gemm, fakes.grouped_gemm)
+    _register("gemm", _GEMM, _compiling_ahead(pycutlass.gemm, prepare), fakes.gemm)
+    gated_gemm = _compiling_ahead(pycutlass.gated_gemm, gated.prepare)
+    _register("gated_gemm", _GATED_GEMM, gated_gemm, fakes.gated_gemm)
+    grouped_gemm = _compiling_ahead(pycutlass.grouped_gemm, grouped.prepare)
+    _register("grouped_gemm", _GROUPED_GEMM, grouped_gemm, fakes.grouped_gemm)
     _register("conv2d", _CONV2D, _conv2d, fakes.conv2d)
-    _register("quantize", _QUANTIZE, _quantize, fakes.quantize)
+    _register("quantize", _QUANTIZE, _quantize, _fake_quantize)
 
 
 def _register(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> None:
     schema = " ".join(schema.split())
-    names = [argument.name for argument in torch._C.parse_schema(name + schema).arguments]
+    names = re.findall(r"(?:Tensor|ScalarType)\?? (\w+)", schema)
 
     def by_name(function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*tensors: Any, **options: Any) -> Any:
-            return function(**dict(zip(names, tensors, strict=False)), **options)
+            return function(**dict(zip(names, tensors)), **options)  # noqa: B905
 
         return call
 
+    # Dynamo must not trace into it. Saying so imports Dynamo, so that waits for the first call.
+    hidden = cache(lambda: torch.compiler.disable(by_name(run)))
+
+    def kernel(*tensors: Any, **options: Any) -> Any:
+        return hidden()(*tensors, **options)
+
     def define(title: str, schema: str) -> Any:
-        operator = torch.library.custom_op(
-            f"pycutlass::{title}", by_name(run), mutates_args=(), schema=schema
-        )
-        operator.register_fake(by_name(fake))
-        refuse_gradients(operator, name)
+        _LIBRARY.define(title + schema, tags=(torch.Tag.pt2_compliant_tag,))
+        operator = getattr(torch.ops.pycutlass, title).default
+        _LIBRARY.impl(operator, kernel, "CompositeExplicitAutograd")
+        _LIBRARY.impl(operator, autograd_kernel(operator, name), "Autograd", with_keyset=True)
+        torch.library.register_fake(operator, by_name(fake), lib=_LIBRARY)
         return operator
 
     # PyTorch 2.11's AOTInductor hands a custom operator the wrong ScalarType, so compilers are
     # given a twin that takes the type's name. Compiled packages call it: keep its name and schema.
+    operator = define(name, schema)
     twin = define(f"_{name}_with_type_name", schema.replace("ScalarType", "str"))
 
     def trace_twin(mode: Any, operator: Any, types: Any, inputs: Any, options: Any) -> Any:
         with mode:
             return twin(*map(_spelled, inputs), **{key: _spelled(options[key]) for key in options})
 
-    define(name, schema).register_torch_dispatch(FunctionalTensorMode, trace_twin)
+    with suppress(ImportError):  # the name is private, and 2.11 has it
+        from torch._subclasses.functional_tensor import FunctionalTensorMode
+
+        torch.library.register_torch_dispatch(
+            operator, FunctionalTensorMode, trace_twin, lib=_LIBRARY
+        )
+
+
+def _compiling_ahead(run: Callable[..., Any], prepare: Callable[..., Call]) -> Callable[..., Any]:
+    """The first call with a weight of some shape sends its other kernels to the background."""
+    seen: set[Hashable] = set()
+
+    def call(**arguments: Any) -> Any:
+        result = run(**arguments)
+        x, weight, *_ = arguments.values()
+        # One row is lowered apart from all other numbers of rows.
+        layer = (weight.shape, x.dtype, result.dtype, len(arguments), x.numel() == x.shape[-1])
+        if layer not in seen and len(seen) < _MOST_LAYERS and background_compilers():
+            seen.add(layer)
+            done = prepare(**arguments)
+            if not done.driver.info.emulated:
+                choices = done.lowering.choices_beside(done.choice)
+                BACKGROUND.compile(map(done.lowering.program, choices), done.driver)
+        return result
+
+    return call
 
 
 def _spelled(value: Any) -> Any:
     return str(value).removeprefix("torch.") if isinstance(value, torch.dtype) else value
 
 
+_convolve = _compiling_ahead(pycutlass.conv2d, conv.prepare)
+
+
 def _conv2d(padding: Any = (0, 0), **arguments: Any) -> Any:
     # Detached, because autograd forbids in-place changes to a view that an operator returned.
-    return pycutlass.conv2d(padding=fakes.padded_sides(padding), **arguments).detach()
+    return _convolve(**arguments, padding=fakes.padded_sides(padding)).detach()
 
 
 def _quantize(x: Any, dtype: Any = None) -> Any:
     return pycutlass.quantize(x, dtype or torch.int8)
+
+
+def _fake_quantize(x: Any, dtype: Any = None) -> Any:
+    inductor.register_rewrite()  # it needs Inductor, which is loaded by now if it is to be used
+    return fakes.quantize(x, dtype)

@@ -5,7 +5,7 @@ import pytest
 
 import pycutlass
 from pycutlass.ops.gemm import prepare
-from pycutlass.runtime.executable import precompile
+from pycutlass.runtime.compiling import precompile
 
 # The type, the result's, and whether it is scaled. Small integers keep every sum exact.
 KINDS = [("int8", "int32", False), ("int8", "float32", True), ("bfloat16", "float32", False)]

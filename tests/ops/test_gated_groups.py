@@ -5,7 +5,7 @@ import pytest
 from support import assert_equal
 
 from pycutlass.model.formulate.grouped import formulate_grouped
-from pycutlass.ops.request import request_for
+from pycutlass.ops.request import request_for, run
 from pycutlass.validation.conformance.cases import KERNELS, Case
 
 
@@ -19,7 +19,7 @@ def test_each_group_has_its_own_gate(driver, random, kernel):
     ends = np.array([7, 7, 190], np.int32)
     more = {"w_up": up, "scale_b": scale, "bias_up": bias, "activation": "relu"}
     more |= {"out_dtype": "float32", "kernel": kernel, "device": driver}
-    result = request_for(formulate_grouped, {"a": a, "b": gate, "ends": ends}, more).run(None)
+    result = run(*request_for(formulate_grouped, {"a": a, "b": gate, "ends": ends}, more), None)
 
     expected = np.zeros((200, 80), np.float32)
     for group, rows in enumerate(map(slice, [0, *ends], ends)):

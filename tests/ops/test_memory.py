@@ -10,7 +10,6 @@ from support import assert_equal, operands, product
 import pycutlass
 from pycutlass.emulator.driver import EmulatorDriver
 from pycutlass.model.errors import DeviceMemoryError
-from pycutlass.ops.bindings import MOST_CACHED_BINDINGS
 from pycutlass.ops.call import MOST_CACHED_CALLS
 
 SMALL_KERNEL = "simt_32x32x32_warp32x32"
@@ -34,7 +33,7 @@ def test_ten_thousand_calls_on_varying_shapes_leak_nothing(driver):
     ones = np.ones((51, 101), np.int8)
     shapes = [(m, n, k) for k in range(3, 102, 2) for m in range(2, 7) for n in range(4, 44)]
     # The first half fills every cache, so the second shows what is kept beyond their bounds.
-    assert len(shapes) == 10_000 > 2 * max(MOST_CACHED_CALLS, MOST_CACHED_BINDINGS)
+    assert len(shapes) == 10_000 > 2 * MOST_CACHED_CALLS
 
     def usage_after(some_shapes):
         for m, n, k in some_shapes:

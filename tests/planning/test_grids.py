@@ -1,7 +1,5 @@
 """How many blocks a wgmma kernel starts, and whose work each one does."""
 
-from collections import defaultdict
-
 import pytest
 from cards import CARDS, planned_for
 from support import assert_equal, operands, product
@@ -26,7 +24,7 @@ class Card:
 
 def packed_for(kernel, m, n, k=4096):
     (step,) = planned_for("sm_90a", "int8", m, n, k, kernel=kernel)[1].steps
-    return Launcher.of(step, Card()).pack(defaultdict(int))
+    return Launcher.of(step, Card()).pack()
 
 
 def test_a_grid_is_the_smallest_that_takes_no_more_waves():

@@ -1,5 +1,7 @@
 """What `convert` replaces, and what it must leave alone."""
 
+import weakref
+
 import pytest
 
 import pycutlass
@@ -166,3 +168,48 @@ def test_a_checkpoint_from_before_extras_were_kept_still_loads():
     new.load_state_dict(old.state_dict())
     assert torch.equal(new[0].weight_int8, old[0].weight_int8)
     assert new[0].mask.tolist() == [7, 7]
+
+
+def test_each_float_layer_is_freed_before_the_next_is_converted(monkeypatch):
+    model = nn.Sequential(*(nn.Linear(4, 4) for _ in range(3)))
+    weights, alive, usual = [weakref.ref(layer.weight) for layer in model], [], Linear.from_float
+
+    def from_float(layer):
+        alive.append(sum(weight() is not None for weight in weights))
+        return usual(layer)
+
+    monkeypatch.setattr(Linear, "from_float", from_float)
+    convert(model)
+    assert alive == [3, 2, 1]
+
+
+def test_converting_needs_less_than_one_more_layer(cuda):
+    layers = (nn.Linear(2048, 4096, device=cuda, dtype=torch.bfloat16) for _ in range(4))
+    model = nn.Sequential(*layers)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    convert(model)
+    assert torch.cuda.max_memory_allocated() - before < 2048 * 4096 * 2
+
+
+def test_a_weight_is_quantised_alike_in_parts():
+    layer = nn.Linear(2048, 70)
+    int8, scales = Linear.from_float(layer), layer.weight.abs().amax(dim=1) / 127
+    assert torch.equal(int8.weight_scale, scales)
+    assert torch.equal(int8.weight_int8, (layer.weight / scales[:, None]).round().char())
+
+
+def test_running_out_of_memory_leaves_a_model_that_works_and_can_be_finished(monkeypatch):
+    model, x = nn.Sequential(*(nn.Linear(32, 32) for _ in range(3))), torch.randn(6, 32)
+    expected, last, usual = model(x), model[2], Linear.from_float
+
+    def from_float(layer):
+        if layer is last:
+            raise torch.OutOfMemoryError("no room")
+        return usual(layer)
+
+    with monkeypatch.context() as patch, pytest.raises(torch.OutOfMemoryError, match="2 layers"):
+        patch.setattr(Linear, "from_float", from_float)
+        convert(model)
+    assert (model(x) - expected).abs().max() < 0.02
+    assert convert(model).converted == ["2"]

@@ -1,6 +1,7 @@
 """Burn-in's real kernels, at small sizes."""
 
 import ctypes
+import struct
 from dataclasses import replace
 from pathlib import Path
 
@@ -149,7 +150,10 @@ def test_tiles_are_traced_to_the_sm_that_wrote_them(driver, path):
 
     parameters = Parameters(sm=(sm,))
     for index, out in enumerate((words["out"], aside.address)):
-        parameters.choices[index] = product.packed(words | {"out": out}, rig._sms.address).block
+        parameters.choices[index] = product.packed.block
+        addresses = words | {"out": out, "sms": rig._sms.address}
+        for position, slot, offset in product.packed.addresses:
+            struct.pack_into("q", parameters.choices[index], position, addresses[slot] + offset)
     constants = {
         **dict(step.kernel.constants),
         "Product": TypeName(f"{step.kernel.template}<Config>"),

@@ -10,8 +10,8 @@ constexpr uint64 tensor_map_tag = 0x70616d726f736e74;
 
 // The words that tensor_map.py writes.
 struct Tensor {
-  uint64 tag;
   char* base;
+  uint64 tag;
   int64 element_bytes;
   int64 extents[4];
   int64 stride_bytes[3];

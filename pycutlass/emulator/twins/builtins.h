@@ -16,6 +16,7 @@ float expf(float) noexcept;
 float tanhf(float) noexcept;
 float fabsf(float) noexcept;
 float fmaf(float, float, float) noexcept;
+float sqrtf(float) noexcept;
 double erf(double) noexcept;
 double exp(double) noexcept;
 double tanh(double) noexcept;

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
+from pycutlass.model.epilogue import Source
 from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
 from pycutlass.model.formulate import arguments, type_rules
 from pycutlass.model.formulate.arguments import Options
@@ -90,6 +91,9 @@ class Convolution:
         a = View(x.slot, x.dtype, (*out.shape[:-1], k), (0,) * 5)
         b = View(w.slot, w.dtype, (*out.shape[:-2], out.shape[-1], k), (0,) * 5)
         problem = arguments.problem_of(a, [b], out, sources, operands, options)
+        # A scale that `out` may overwrite has to be copied, which takes a view of all of it.
+        if "out" not in operands:
+            problem = _with_scales_in_runs(problem)
         return _with_pixels_in_rows(problem, window), result
 
     def _window(self, x: View, w: View) -> Window:
@@ -135,6 +139,20 @@ def _check_zero_point(zero_point: Argument | None, x: View) -> None:
             f"zero_point_x is {zero_point.dtype.name} of shape {zero_point.shape}; it pads x, so "
             f"it must be a number, or one value of x's type, {x.dtype.name}"
         )
+
+
+def _with_scales_in_runs(problem: Problem) -> Problem:
+    """A scale for each image would keep a tile to one image, which may have only 49 pixels."""
+    sources = dict(problem.epilogue.sources)
+    scale = sources.get("row_scale", Source())
+    if not scale.array or not scale.array.strides[0] or problem.out.size == 0:
+        return problem
+    first, pixels = replace(scale.array, strides=(0,) * 5), prod(problem.out.shape[2:4])
+    sources["row_scale"] = Source(first, scale.numbers, (pixels, scale.array.strides[0]))
+    changed = replace(problem, epilogue=replace(problem.epilogue, sources=sources))
+    views = (view.permuted(1, 0, 2, 3, 4) for view in changed.result_shaped())
+    can_merge = all(view.can_merge(2) and view.merged(2).can_merge(1) for view in views)
+    return changed if can_merge else problem
 
 
 def _with_pixels_in_rows(problem: Problem, window: Window) -> Problem:

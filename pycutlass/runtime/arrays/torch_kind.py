@@ -10,19 +10,16 @@ from numpy.typing import NDArray
 from pycutlass.model.errors import ArgumentValueError, DeviceMemoryError
 from pycutlass.model.types import DType, parse_type
 from pycutlass.model.view import dense_strides
+from pycutlass.runtime.arrays import torch_private
 from pycutlass.runtime.arrays.host import HostKind
 from pycutlass.runtime.arrays.kind import Description, StreamKind
 from pycutlass.runtime.driver import Driver
 
-# What torch.compile's own generated code calls: the public forms cost the host three to ten times
-# as much. This allocates on the current device, which an active driver has made the right one.
-empty_on_gpu = torch._C._dynamo.guards._empty_strided_cuda
 _STREAMS_IN_A_POOL = 32  # for each priority; `torch.cuda.Stream()` hands them out in turn
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 
 
-@lru_cache(maxsize=1024)
-def allocation_arguments(shape: tuple[int, ...], dtype: DType) -> tuple[tuple[int, ...], Any]:
+def _allocation_arguments(shape: tuple[int, ...], dtype: DType) -> tuple[tuple[int, ...], Any]:
     """What `empty_on_gpu` takes after the shape."""
     return _strides_and_type(shape[1:], dtype) if shape else ((), _torch_type(dtype))
 
@@ -104,7 +101,7 @@ class TorchKind(StreamKind):
         ), address
 
     def current_stream(self, place: Any) -> int:
-        stream: int = torch._C._cuda_getCurrentRawStream(place)
+        stream: int = torch_private.current_stream(place)
         return stream
 
     def stream_of(self, value: Any) -> int:
@@ -122,7 +119,7 @@ class TorchKind(StreamKind):
         self, like: Any, shape: tuple[int, ...], dtype: DType, driver: Driver, stream: int
     ) -> tuple[Any, int]:
         try:
-            tensor = empty_on_gpu(shape, *allocation_arguments(shape, dtype))
+            tensor = torch_private.empty_on_gpu(shape, *_allocation_arguments(shape, dtype))
         except torch.OutOfMemoryError as error:
             raise DeviceMemoryError(str(error)) from None
         return tensor, tensor.data_ptr()

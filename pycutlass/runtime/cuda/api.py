@@ -15,7 +15,12 @@ def checked(returned: tuple[Any, ...]) -> Any:
     status = returned[0]
     if status == SUCCESS:
         return returned[1] if len(returned) > 1 else None
+    raise error_for(status)
+
+
+def error_for(code: int) -> Exception:
+    status = cu.CUresult(code)
     if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-        raise DeviceMemoryError("the GPU is out of memory; free some, or use smaller operands")
+        return DeviceMemoryError("the GPU is out of memory; free some, or use smaller operands")
     explanation = cu.cuGetErrorString(status)[1] or b"no explanation"
-    raise DeviceError(f"the CUDA driver reported {status.name}: {explanation.decode()}")
+    return DeviceError(f"the CUDA driver reported {status.name}: {explanation.decode()}")

@@ -1,85 +1,94 @@
-"""Launching on a kernel's handle, which PyCUDA's own launch cannot do on a caller's stream."""
+"""Launching through ctypes, which costs the host less than any binding and takes any stream."""
 
 import ctypes
-from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
 from pycutlass.codegen.source import KernelSource
-from pycutlass.runtime.cuda.api import SUCCESS, checked, cu
+from pycutlass.runtime.cuda.api import checked, cu, error_for
+from pycutlass.runtime.driver import Launch, Queue
 
-# Queues one launch, and returns the driver's status in a tuple.
-Queue = Callable[[], tuple[Any]]
-_MOST_STREAMS = 8
 _IDLE_PTX = b".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry idle() { ret; }\n\0"
+_ATTRIBUTE = cu.CUlaunchAttributeID
 
 
-class CudaLaunch:
-    def __init__(self, function: Any, source: KernelSource, blocks: int, overlaps: bool) -> None:
-        self._function, self._grid = function, (source, blocks, overlaps)
-        self._configurations: dict[int, Any] = {}
+class _Attribute(ctypes.Structure):
+    """CUlaunchAttribute"""
 
-    def _configuration(self, stream: int) -> Any:
-        if len(self._configurations) >= _MOST_STREAMS:
-            self._configurations.clear()
-        return self._configurations.setdefault(stream, _configuration(*self._grid, stream))
-
-    def __call__(self, parameters: int, stream: int) -> None:
-        arguments = ctypes.c_void_p(parameters)
-        configuration = self._configurations.get(stream) or self._configuration(stream)
-        returned = cu.cuLaunchKernelEx(
-            configuration, self._function, ctypes.addressof(arguments), 0
-        )
-        if returned[0] is not SUCCESS:
-            checked(returned)
-
-    def fixed(self, parameters: ctypes.Structure, stream: int) -> Queue:
-        """The same launch with no Python left in it."""
-        arguments = ctypes.c_void_p(ctypes.addressof(parameters))
-        queue = partial(
-            cu.cuLaunchKernelEx,
-            self._configuration(stream),
-            self._function,
-            ctypes.addressof(arguments),
-            0,
-        )
-        vars(queue)["keeps_alive"] = (arguments, parameters)
-        return queue
+    _fields_ = (("id", ctypes.c_uint64), ("value", ctypes.c_uint32 * 16))
 
 
-def resident_clusters(cluster_blocks: int, shared_bytes: int) -> int:
-    """How many fit on the current GPU. Asking about an empty kernel needs no nvcc."""
-    module = checked(cu.cuModuleLoadData(_IDLE_PTX))
-    function = checked(cu.cuModuleGetFunction(module, b"idle"))
-    dynamic_shared = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-    checked(cu.cuFuncSetAttribute(function, dynamic_shared, shared_bytes))
-    source = KernelSource("idle", "", "", 128, shared_bytes, cluster_blocks)
-    configuration = _configuration(source, cluster_blocks, False, 0)
-    return int(checked(cu.cuOccupancyMaxActiveClusters(function, configuration)))
+class _Configuration(ctypes.Structure):
+    """CUlaunchConfig"""
+
+    _fields_ = (
+        *((f"{size}_{axis}", ctypes.c_uint32) for size in ("grid", "block") for axis in "xyz"),
+        ("shared_bytes", ctypes.c_uint32),
+        ("stream", ctypes.c_void_p),
+        ("attributes", ctypes.c_void_p),
+        ("attribute_count", ctypes.c_uint32),
+    )
 
 
 @cache
-def _attributes(overlaps: bool, cluster_blocks: int) -> list[Any]:
+def _library() -> ctypes.CDLL:
+    """CDLL lets other threads run while a launch waits for room in a full queue."""
+    return ctypes.CDLL("libcuda.so.1")
+
+
+class CudaLaunch(Launch):
+    __slots__ = ("_attributes", "_blocks", "_function", "_source")
+
+    def __init__(self, function: int, source: KernelSource, blocks: int, overlaps: bool) -> None:
+        self._function, self._source, self._blocks = ctypes.c_void_p(function), source, blocks
+        self._attributes = _attributes(overlaps, source.cluster_blocks)
+
+    def configuration(self, stream: int) -> _Configuration:
+        source, attributes = self._source, self._attributes
+        return _Configuration(
+            *(self._blocks, 1, 1, source.threads, 1, 1, source.shared_bytes),
+            *(stream, ctypes.addressof(attributes), len(attributes)),
+        )
+
+    def fixed(self, parameters: int, stream: int) -> Queue:
+        return partial(
+            _library().cuLaunchKernelEx,
+            ctypes.byref(self.configuration(stream)),
+            self._function,
+            ctypes.byref(ctypes.c_void_p(parameters)),
+            None,
+        )
+
+    def error_for(self, status: int) -> Exception:
+        return error_for(status)
+
+
+def allow_shared_memory(function: Any, shared_bytes: int) -> None:
+    dynamic_shared = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    checked(cu.cuFuncSetAttribute(function, dynamic_shared, shared_bytes))
+
+
+def resident_clusters(cluster_blocks: int, shared_bytes: int) -> int:
+    """How many fit on the current GPU. Asking about an empty kernel needs no compiler."""
+    function = checked(cu.cuModuleGetFunction(checked(cu.cuModuleLoadData(_IDLE_PTX)), b"idle"))
+    allow_shared_memory(function, shared_bytes)
+    source = KernelSource("idle", "", "", 128, shared_bytes, cluster_blocks)
+    configuration = CudaLaunch(int(function), source, cluster_blocks, False).configuration(0)
+    clusters = ctypes.c_int()
+    arguments = ctypes.byref(clusters), ctypes.c_void_p(int(function)), ctypes.byref(configuration)
+    if status := _library().cuOccupancyMaxActiveClusters(*arguments):
+        raise error_for(status)
+    return clusters.value
+
+
+@cache
+def _attributes(overlaps: bool, cluster_blocks: int) -> Any:
+    """The cache keeps them alive for every configuration that points to them."""
     attributes = []
     if overlaps:
-        overlap = cu.CUlaunchAttribute()
-        overlap.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-        overlap.value.programmaticStreamSerializationAllowed = 1
-        attributes.append(overlap)
+        overlap = _ATTRIBUTE.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        attributes.append(_Attribute(int(overlap), (1,)))
     if cluster_blocks > 1:
-        cluster = cu.CUlaunchAttribute()
-        cluster.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-        size = cluster.value.clusterDim
-        size.x, size.y, size.z = cluster_blocks, 1, 1
-        attributes.append(cluster)
-    return attributes
-
-
-def _configuration(source: KernelSource, blocks: int, overlaps: bool, stream: int) -> Any:
-    config, attributes = cu.CUlaunchConfig(), _attributes(overlaps, source.cluster_blocks)
-    config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
-    config.blockDimX, config.blockDimY, config.blockDimZ = source.threads, 1, 1
-    config.sharedMemBytes = source.shared_bytes
-    config.hStream = cu.CUstream(stream)
-    config.attrs, config.numAttrs = attributes, len(attributes)
-    return config
+        cluster = _ATTRIBUTE.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        attributes.append(_Attribute(int(cluster), (cluster_blocks, 1, 1)))
+    return (_Attribute * len(attributes))(*attributes)

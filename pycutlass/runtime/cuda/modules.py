@@ -14,6 +14,7 @@ from pycutlass.codegen.source import KernelSource
 from pycutlass.model.errors import CompileError, DeviceError
 from pycutlass.runtime.cuda import nvcc
 from pycutlass.runtime.cuda.api import checked, cu
+from pycutlass.runtime.cuda.launch import allow_shared_memory
 from pycutlass.runtime.cuda.streams import despite_capture
 from pycutlass.runtime.disk_cache import cached
 
@@ -84,9 +85,8 @@ def load_function(source: KernelSource, target: Target, context: Any) -> Any:
             ) from error
         keep_for_ever(module)
         function = checked(cu.cuModuleGetFunction(_module_handle(module), source.entry.encode()))
-        dynamic_shared = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        checked(cu.cuFuncSetAttribute(function, dynamic_shared, source.shared_bytes))
-    return function
+        allow_shared_memory(function, source.shared_bytes)
+    return int(function)
 
 
 def _module_handle(module: Any) -> Any:

@@ -5,7 +5,7 @@ import struct
 from functools import cache
 from typing import Any
 
-from pycutlass.runtime.cuda.api import checked, cu
+from pycutlass.runtime.cuda.api import cu, error_for
 from pycutlass.runtime.driver import TENSOR_MAP_BYTES, TensorMapShape
 
 _MAP_ALIGNMENT = 64
@@ -60,5 +60,5 @@ def encode_tensor_map(shape: TensorMapShape, base: int) -> bytes:
     else:
         status = _encoder("Tiled")(*tensor, _four(elements, lines, 1, 1), _UNIT_STEPS, *modes)
     if status:
-        checked((cu.CUresult(status),))
+        raise error_for(status)
     return memory.raw[skip : skip + TENSOR_MAP_BYTES]

@@ -17,15 +17,14 @@ from pycutlass.planning.steps import ProductStep
 from pycutlass.planning.wgmma import WgmmaSpec
 from pycutlass.runtime.arrays.device_array import Buffer, DeviceArray
 from pycutlass.runtime.driver import Driver
-from pycutlass.runtime.launcher import Launcher, Packed, PersistentLauncher
-from pycutlass.runtime.parameter_block import Bindings
+from pycutlass.runtime.launcher import Launcher, PersistentLauncher
+from pycutlass.runtime.replay import Replay
 from pycutlass.validation.burn.paths import BurnPath, BurnShape
 from pycutlass.validation.reference.sums import Array
 
 _THREADS = 256
 CHECKED_ROWS_PER_BLOCK = _THREADS // 32
 _CHUNK_BYTES = 16
-_ANY_ADDRESS = 256
 
 
 class ChecksumParameters(ctypes.Structure):
@@ -110,28 +109,26 @@ class TracedProduct:
     def __init__(self, plan: ProductPlan) -> None:
         self._plan = plan
         step, driver = plan.step, plan.driver
-        self._launcher = (
+        launcher = (
             PersistentLauncher(step, driver, on_every_sm=True)
             if isinstance(step.spec, WgmmaSpec)
             else Launcher.of(step, driver)
         )
-        self.blocks = self._launcher.pack(dict.fromkeys(("a", "b", "out"), _ANY_ADDRESS)).blocks
-        self.tile = (step.spec.tiling.m, step.spec.tiling.n)
+        packed = launcher.pack()
+        record = (type(packed.block).record.offset, "sms", 0)
+        self.packed = packed._replace(addresses=[*packed.addresses, record])
+        self.blocks, self.tile = packed.blocks, (step.spec.tiling.m, step.spec.tiling.n)
+        places = {slot: (word, 0) for word, slot in enumerate(("a", "b", "out", "sms"))}
+        self._replay = Replay([(self.packed, places)])
 
-    def packed(self, bindings: Bindings, sms_address: int = 0) -> Packed:
+    def queue(self, addresses: Mapping[str, int], sms_address: int = 0) -> None:
         """Each block writes its SM's index into the int32 array at `sms_address`, if given."""
-        packed = self._launcher.pack(bindings)
-        packed.block.record.sms = sms_address
-        return packed
+        self._replay.queue((addresses["a"], addresses["b"], addresses["out"], sms_address), 0)
 
-    def queue(self, bindings: Bindings, sms_address: int = 0) -> None:
-        packed = self.packed(bindings, sms_address)
-        packed.launch(packed.address, 0)
-
-    def blocks_of_tiles(self, bindings: Bindings) -> Array:
+    def blocks_of_tiles(self) -> Array:
         """The block that computes each tile, by the tile's row and column."""
         driver, source = self._plan.driver, self._plan.corners_source
-        raster = self.packed(bindings).block.raster
+        raster = self.packed.block.raster
         on_device = DeviceArray.empty(driver, (raster.work_items * source.threads, 2), INT32)
         parameters = _CornerParameters(on_device.address, raster)
         driver.prepare(source, raster.work_items)(ctypes.addressof(parameters), 0)

@@ -59,7 +59,7 @@ class BurnRig:
         self._weights = DeviceArray.from_numpy(self._driver, self._data.weights)
         self._answers = DeviceArray.from_numpy(self._driver, self._data.answers)
         self.product = TracedProduct(plan)
-        self._blocks_of_tiles = self.product.blocks_of_tiles(self.placement(0).addresses)
+        self._blocks_of_tiles = self.product.blocks_of_tiles()
         self._check = self._driver.prepare(checksum_source(plan.path), m // CHECKED_ROWS_PER_BLOCK)
         self._marks = DeviceArray.from_numpy(self._driver, np.zeros((self.batch_size, m), UINT8))
         unseen = np.full((self.batch_size, self.product.blocks), -1, INT32)

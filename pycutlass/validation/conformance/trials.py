@@ -11,8 +11,8 @@ from pycutlass.model.types import parse_type
 from pycutlass.ops.gemm import gemm, prepare
 from pycutlass.planning.steps import Program
 from pycutlass.runtime.arrays.device_array import Buffer
+from pycutlass.runtime.compiling import precompile
 from pycutlass.runtime.driver import Driver
-from pycutlass.runtime.executable import precompile
 from pycutlass.validation.conformance.cases import Case
 from pycutlass.validation.conformance.layers import LayerTrial
 from pycutlass.validation.conformance.memory import GUARD_BYTES, Allocate, Guarded

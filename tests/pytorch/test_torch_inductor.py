@@ -1,0 +1,73 @@
+"""Under Inductor, quantising is done once for each input, inside the kernel before it."""
+
+import re
+
+import pytest
+
+import pycutlass
+
+torch = pytest.importorskip("torch")
+
+from torch import nn  # noqa: E402
+from torch._inductor.utils import run_and_get_code  # noqa: E402
+
+from pycutlass.torch import convert  # noqa: E402
+from pycutlass.torch.inductor import quantize_with_torch  # noqa: E402
+
+
+def hard_rows(dtype, device):
+    """Small integers have many quotients that are halves, or within a rounding of one."""
+    rows = torch.arange(-256.0, 256).clamp(
+        -torch.arange(257.0)[:, None], torch.arange(257.0)[:, None]
+    )
+    sizes = [1, 2**-20] if dtype == torch.float16 else [1, 0.37, 2**-126, 2.0**119]
+    return torch.cat([rows * size for size in sizes] + [torch.randn(99, 512)]).to(device, dtype)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)
+def test_pytorchs_form_has_the_kernels_codes(device, dtype):
+    x = hard_rows(dtype, device)
+    quantize = torch.compile(quantize_with_torch) if device == "cuda" else quantize_with_torch
+    if device == "cuda":  # Triton flushes what is denormal
+        x = x[x.abs().amax(dim=1) > 2**-100]
+    torch.testing.assert_close(quantize(x), pycutlass.quantize(x), rtol=0, atol=0)
+
+
+class Attention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.q, self.k, self.v, self.a, self.b = (nn.Linear(32, 32) for _ in range(5))
+
+    def forward(self, x):
+        hidden = x.relu()
+        return self.q(hidden), self.k(hidden), self.v(hidden), self.a(x), self.b(x)
+
+
+@pytest.fixture(autouse=True)
+def _nothing_from_inductors_cache():
+    torch.compiler.reset()
+    with torch.compiler.config.patch(force_disable_caches=True):
+        yield
+
+
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_layers_that_share_an_input_share_its_codes(request, device, dynamic):
+    if dynamic:
+        request.getfixturevalue("cuda")
+    convert(model := Attention().to(device))
+    x = torch.randn(2, 3, 32, device=device)
+    with torch.no_grad():
+        fast = torch.compile(model, fullgraph=True, dynamic=dynamic)
+        results, (code,) = run_and_get_code(fast, x)
+    torch.testing.assert_close(results, model(x), rtol=0, atol=0)
+    # What follows the ReLU is fused. The input itself keeps our kernel.
+    assert code.count("= torch.ops.pycutlass._quantize_with_type_name") == 1
+    assert len(re.findall(r"= empty_strided\w+\(.*torch.int8", code)) == 1
+
+
+def test_returned_codes_do_not_share_memory(device):
+    def twice(x):
+        return torch.ops.pycutlass.quantize(x)[0].view(-1), torch.ops.pycutlass.quantize(x)[0]
+
+    first, second = torch.compile(twice, fullgraph=True)(torch.randn(6, 32, device=device))
+    assert first.data_ptr() != second.data_ptr() and torch.equal(first, second.view(-1))
