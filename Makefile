@@ -4,9 +4,10 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 
-HAS_GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
-ifeq ($(HAS_GPU),yes)
-EXTRAS ?= dev,examples,plot,gpu
+# The newest CUDA that the driver runs, as 12 or 13; or nothing, if there is no GPU.
+DRIVER_CUDA := $(shell nvidia-smi -L >/dev/null 2>&1 && { nvidia-smi | grep -q 'CUDA.*Version: 12' && echo 12 || echo 13; })
+ifneq ($(DRIVER_CUDA),)
+EXTRAS ?= dev,examples,plot,cu$(DRIVER_CUDA)
 else
 EXTRAS ?= dev,examples,plot
 endif
@@ -17,7 +18,7 @@ export PATH := $(if $(CUDA_HOME),$(CUDA_HOME)/bin:$(PATH),$(PATH):/usr/local/cud
 
 NATIVE_SOURCES = $(shell find ptx pycutlass tests -name '*.cuh' -o -name '*.cu' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: setup torch demo test lint format package-check
+.PHONY: setup torch demo test lint format package-check extras-check
 
 setup: $(INSTALLED)
 
@@ -26,11 +27,14 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
 
 $(INSTALLED): pyproject.toml | $(BIN)/python
-ifneq ($(findstring gpu,$(EXTRAS)),)
-	@command -v nvcc >/dev/null || { echo "There is a GPU but no nvcc. Install the CUDA toolkit (13.0 or later), and put its bin folder on PATH or set CUDA_HOME." >&2; exit 1; }
-	@echo "PyCUDA builds from source, which takes about two minutes the first time."
-endif
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$(EXTRAS)]'
+ifneq ($(and $(DRIVER_CUDA),$(findstring cu1,$(EXTRAS))),)
+	@if command -v nvcc >/dev/null && command -v g++ >/dev/null; then \
+	  echo "There is a CUDA toolkit, so PyCUDA is built too, which takes about two minutes."; \
+	  $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$(EXTRAS),gpu]' || \
+	    echo "PyCUDA did not build. Kernels will be compiled by NVRTC, which works as well."; \
+	fi
+endif
 	@touch $@
 
 # PyTorch can be gigabytes, so only this installs it. Without it, the tests that need it are skipped.
@@ -60,3 +64,6 @@ format: setup
 
 package-check: setup
 	.ci/check-package $(BIN)/python
+
+extras-check: setup
+	.ci/check-extras $(BIN)/uv

@@ -28,7 +28,13 @@ class WgmmaAtom {
       : first_row(64 * first_slab + 16 * warp_in_group),
         row_lane(isa::lane_index() / 4),
         column_lane(isa::lane_index() % 4),
-        first_slab_(first_slab) {}
+        first_slab_(first_slab) {
+#if __CUDACC_VER_MAJOR__ == 12
+    // Its ptxas serialises every wgmma of some kernels whose accumulators start undefined.
+#pragma unroll
+    for (int i = 0; i < slabs * n / 2; ++i) word(i) = 0;
+#endif
+  }
 
   // Starts on `depth` blocks, each 128 bytes of K of A and then of B. `first` begins a new sum.
   // It calls `on_busy` once, with the stage before done with and the tensor cores at work.

@@ -12,21 +12,24 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
 from importlib import import_module, metadata
+from typing import Any
 
 import click
 
 from pycutlass import __version__
 from pycutlass.commands.printing import aligned, echo_json, json_option
 from pycutlass.model.errors import CompileError, DeviceError, EmulatorWarning
-from pycutlass.runtime.cuda.nvcc import find_nvcc
+from pycutlass.runtime.cuda.nvcc import find_nvcc, version_of
+from pycutlass.runtime.cuda.toolchain import OLDEST_CUDA
 from pycutlass.runtime.devices import gpu_count, requested_device, resolve_device
 from pycutlass.runtime.disk_cache import cache_folder
 
-_OLDEST_GXX, _OLDEST_CUDA = 10, 13
+_OLDEST_GXX = 10
+_EXTRA = "'.[cu13]'` in pycutlass's clone, or `'.[cu12]'` beside CUDA 12"
 _CAPABILITY_ATTRIBUTES = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
 _PACKAGES = {  # the module that we import from each, and what for
     "numpy": ("numpy", "everything"),
-    "pycuda": ("pycuda.driver", "a GPU"),
+    "pycuda": ("pycuda.driver", "GPUArrays, and for nvcc in place of NVRTC"),
     "cuda-bindings": ("cuda.bindings.driver", "a GPU"),
     "cuda-core": ("cuda.core.utils", "a GPU"),
     "nvidia-ml-py": ("pynvml", "a GPU's clocks and power"),
@@ -51,6 +54,7 @@ def info(as_json: bool) -> None:
         "python": lambda: f"{platform.python_version()} on {platform.platform()}",
         "gpu": _gpus,
         "nvcc": _nvcc,
+        "nvrtc": _nvrtc,
         "g++": _gxx,
         **{name: partial(_package, name) for name in _PACKAGES},
         "cache": _cache,
@@ -93,25 +97,23 @@ def _gpus() -> str:
         cards.append(f"cuda:{ordinal} {name.value.decode()} (sm_{major}{minor})")
     major, rest = divmod(ask("cuDriverGetVersion"), 1000)
     summary = f"{', '.join(cards)}; driver for CUDA {major}.{rest // 10}"
-    if major < _OLDEST_CUDA:
-        raise DeviceError(f"{summary}; update the driver to one for CUDA {_OLDEST_CUDA} or later")
+    if (major, rest // 10) < OLDEST_CUDA:
+        raise DeviceError(f"{summary}; update the driver to one for CUDA 12.8 or later")
     return summary
 
 
-def _version_of(program: str, flag: str, pattern: str, oldest: int) -> str:
-    printed = subprocess.run(
-        [program, flag], capture_output=True, text=True, errors="replace", timeout=30, check=True
-    ).stdout
-    match = re.search(pattern, printed)
-    if match is None:
-        raise CompileError(f"{program} did not print its version; reinstall it")
-    if int(match[1].partition(".")[0]) < oldest:
-        raise CompileError(f"{program} is version {match[1]}; install {oldest} or later")
-    return f"{match[1]} at {program}"
-
-
 def _nvcc() -> str:
-    return _version_of(find_nvcc(), "--version", r"release (\d[\d.]*)", _OLDEST_CUDA)
+    return f"{version_of(program := find_nvcc())} at {program}"
+
+
+def _nvrtc() -> str:
+    try:
+        from cuda.bindings import nvrtc
+
+        _, major, minor = nvrtc.nvrtcVersion()
+    except (ImportError, OSError, RuntimeError):
+        raise LookupError(f"compiles kernels with no toolkit; run `pip install {_EXTRA}") from None
+    return f"{major}.{minor}"
 
 
 def _gxx() -> str:
@@ -120,13 +122,21 @@ def _gxx() -> str:
         raise CompileError(
             "needed for the emulator; run `apt install g++` or `dnf install gcc-c++`"
         )
-    return _version_of(program, "-dumpversion", r"(\d[\d.]*)", _OLDEST_GXX)
+    printed = subprocess.run(
+        [program, "-dumpversion"], capture_output=True, errors="replace", timeout=30, check=True
+    ).stdout
+    match = re.search(r"(\d+)[\d.]*", printed)
+    if match is None:
+        raise CompileError(f"{program} did not print its version; reinstall it")
+    if int(match[1]) < _OLDEST_GXX:
+        raise CompileError(f"{program} is version {match[0]}; install {_OLDEST_GXX} or later")
+    return f"{match[0]} at {program}"
 
 
 def _package(name: str) -> str:
     module, use = _PACKAGES[name]
     # Only the extra knows which versions work together.
-    target = "'.[gpu]'` in pycutlass's clone" if "GPU" in use else f"{name}`"
+    target = _EXTRA if "a GPU" in use else f"{name}`"
     try:
         version = metadata.version(name)
     except metadata.PackageNotFoundError:
@@ -160,9 +170,13 @@ def _cache() -> str:
 def _default_device() -> str:
     """Where gemm would run, if it has all that it needs there."""
     with warnings.catch_warnings(action="ignore", category=EmulatorWarning):
-        device = resolve_device(requested_device(None)).info
-    choice = f"{device.label} ({device.name})"
-    compiler = _finding("g++", _gxx) if device.emulated else _finding("nvcc", _nvcc)
-    if not compiler.found:
-        raise CompileError(f"gemm would run on {choice}, but needs {compiler.name}; see above")
-    return f"gemm runs on {choice}"
+        driver: Any = resolve_device(requested_device(None))
+    choice = f"{driver.info.label} ({driver.info.name})"
+    if driver.info.emulated:
+        if not _finding("g++", _gxx).found:
+            raise CompileError(f"gemm would run on {choice}, but needs g++; see above")
+        return f"gemm runs on {choice}"
+    try:
+        return f"gemm runs on {choice}, compiled by {driver.toolchain.description()}"
+    except CompileError as error:
+        raise CompileError(f"on {choice}, gemm can run only cached kernels: {error}") from None

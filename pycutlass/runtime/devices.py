@@ -59,7 +59,8 @@ def _cuda_driver(ordinal: int) -> Driver:
     except ImportError as error:
         raise DeviceError(
             f"there is a GPU, but a package that drives it is missing ({error}); "
-            "in pycutlass's clone, run: pip install '.[gpu]'"
+            "in pycutlass's clone, run pip install '.[cu13]', or '.[cu12]' beside CUDA 12, or "
+            "'.[gpu]' to use PyCUDA"
         ) from error
     return CudaDriver(ordinal)
 

@@ -24,12 +24,12 @@ def cache_folder() -> Path:
     return Path(os.path.expanduser(folder))
 
 
-def cached(key: str, build: Callable[[], bytes]) -> bytes:
+def cached(key: str, build: Callable[[], bytes], folder: str = "kernels") -> bytes:
     """What `build` returns, built only if no sound entry for `key` is stored.
 
     If another thread is building it, this waits for that one.
     """
-    path = cache_folder() / "kernels" / hashlib.sha256(key.encode()).hexdigest()
+    path = cache_folder() / folder / hashlib.sha256(key.encode()).hexdigest()
     with _building.setdefault(path.name, threading.Lock()):
         return _read_or_build(path, build)
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import pycutlass
 from pycutlass.bench import ours
 from pycutlass.ops.gemm import prepare
 from pycutlass.runtime.tuning import TuningWarning, Winner, keep_winners, tuned_kernel, tuning_path
@@ -119,7 +120,56 @@ def test_compile_only_compiles_the_tuned_kernel_and_times_nothing(
     assert not stand_in_gpu.timer.timed
 
 
-@pytest.mark.parametrize("flags", ["", "--suite=host", "--m=8 --compile-only --json=x.json"])
+def zeros(*shape, dtype=np.int8):
+    return np.zeros(shape, dtype)
+
+
+CALLS = {
+    "--operation GatedGemm --scale-b vector --D f16": lambda **on: pycutlass.gated_gemm(
+        *(zeros(20, 64), zeros(32, 64).T, zeros(32, 64).T),
+        **dict.fromkeys(("scale_gate", "scale_up"), zeros(32, dtype=np.float32)),
+        **{"out_dtype": "float16", **on},
+    ),
+    "--operation grouped_gemm --batch_count 3": lambda **on: pycutlass.grouped_gemm(
+        zeros(20, 64), zeros(3, 32, 64).mT, zeros(3, dtype=np.int32), **on
+    ),
+    "--operation conv2d --image 5 6 --padding 1 1": lambda **on: pycutlass.conv2d(
+        *(zeros(*shape, 64).transpose(0, 3, 1, 2) for shape in ((20, 5, 6), (32, 3, 3))),
+        **{"padding": 1, **on},
+    ),
+    "--operation quantize --A f16": lambda **on: pycutlass.quantize(
+        zeros(20, 64, dtype=np.float16), **on
+    ),
+}
+
+
+@pytest.mark.parametrize("flags", CALLS)
+def test_compile_only_compiles_what_each_operation_runs(stand_in_gpu, command, monkeypatch, flags):
+    driver, compiled, run = stand_in_gpu.driver, set(), set()
+    monkeypatch.setattr(driver, "precompile", compiled.add)
+    done = command("tune", "--m=20", "--n=32", "--k=64", "--compile-only", *flags.split())
+    assert done.exit_code == 0, done.stderr
+    monkeypatch.setattr(driver, "precompile", run.add)
+    CALLS[flags](device=driver)
+    assert compiled == run != set()
+
+
+def test_compile_only_takes_every_suite(stand_in_gpu, command, monkeypatch):
+    compiled = []
+    monkeypatch.setattr(stand_in_gpu.driver, "precompile", compiled.append)
+    monkeypatch.setattr("pycutlass.ops.call.check_emulator_limit", lambda *sizes: None)
+    assert "7 product(s)" in command("tune", "--suite=conv-other,grouped", "--compile-only").stdout
+    for kind in ("windowed", "grouped"):
+        assert any(f"{kind} = true" in source.text for source in compiled)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        *("", "--suite=host", "--m=8 --compile-only --json=x.json", "--m=8 --operation=conv2d"),
+        *("--m=8 --compile-only --operation=conv2d", "--m=8 --compile-only --stride 2 2"),
+    ],
+)
 def test_tune_refuses_bad_usage(command, flags):
     done = command("tune", *flags.split())
     assert (done.exit_code, done.stderr.count("\n")) == (2, 1)

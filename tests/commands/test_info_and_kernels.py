@@ -95,11 +95,11 @@ def test_no_gpu_and_no_compiler_are_a_line_each(tmp_path):
     )
 
 
-def test_no_nvcc_is_one_line(gpu, tmp_path):
-    hidden = {"CUDA_HOME": str(tmp_path), "PATH": str(tmp_path)}
+def test_no_nvcc_is_one_line_if_it_is_asked_for(gpu, tmp_path):
+    hidden = {"CUDA_HOME": str(tmp_path), "PATH": str(tmp_path), "PYCUTLASS_COMPILER": "nvcc"}
     finished = in_new_process("cli.py", "gemm", "--device", "cuda", **hidden)
     (error,) = finished.stderr.splitlines()
-    assert finished.returncode == 3 and error.startswith("error: nvcc")
+    assert finished.returncode == 3 and "asks for nvcc and PyCUDA" in error
 
 
 def test_info_says_where_gemm_runs(succeed):
@@ -111,7 +111,7 @@ def test_info_names_the_gpu(gpu, succeed, monkeypatch):
     monkeypatch.setenv("PYCUTLASS_DEVICE", "cuda")
     found = components(succeed)
     assert f"cuda:0 {gpu.info.name} (sm_{gpu.info.capability})" in found["gpu"]["detail"]
-    assert found["device"]["found"]
+    assert found["device"]["found"] and gpu.toolchain.description() in found["device"]["detail"]
 
 
 def test_info_survives_a_broken_machine(succeed, monkeypatch, tmp_path):

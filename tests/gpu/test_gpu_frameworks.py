@@ -1,5 +1,7 @@
 """Each framework's device arrays, in and out."""
 
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 from support import SIMT, assert_equal, assert_passes_check, operands, product, run_python
@@ -51,6 +53,7 @@ def test_gpuarrays_on_a_pycuda_stream(gpuarray, random):
 
 
 def test_a_private_pycuda_context_is_refused_with_the_cure():
+    pytest.importorskip("pycuda")
     output, _ = run_python("""
         import numpy as np, pycuda.autoinit, pycuda.gpuarray, pycutlass
         a = pycuda.gpuarray.to_gpu(np.ones((16, 16), np.int8))
@@ -157,12 +160,13 @@ def test_jax_arrays(jax, random):
 
 
 @pytest.mark.parametrize("wrapper", [DlpackOnly, InterfaceOnly])
-def test_arrays_known_only_by_a_protocol(gpuarray, to_gpu, random, wrapper):
+def test_arrays_known_only_by_a_protocol(to_gpu, random, wrapper):
     a, b = operands(random)
     x, w, out = to_gpu(a, b, np.zeros((48, 32), np.int32))
     result = gemm(wrapper(x), wrapper(w), kernel=SIMT)
-    assert type(result) is gpuarray.GPUArray
+    assert type(result).__name__ == ("GPUArray" if find_spec("pycuda") else "InterfaceArray")
     assert_equal(result.get(), product(a, b))
+    assert_equal(gemm(x, w, result, kernel=SIMT).cpu(), 2 * product(a, b))
     gemm(wrapper(x), wrapper(w), out=wrapper(out), kernel=SIMT)
     assert_equal(out.cpu(), product(a, b))
 

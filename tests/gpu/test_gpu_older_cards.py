@@ -18,7 +18,7 @@ CASES = [(arch, case) for arch in OLDER for case in listed_cases() if case.runs_
 def posing_as(arch, gpu):
     """The older card's PTX, assembled for the one that is here."""
     from pycutlass.runtime.cuda.driver import CudaDriver
-    from pycutlass.runtime.cuda.modules import Target
+    from pycutlass.runtime.cuda.toolchain import Target
 
     card = CARDS[arch]
     if gpu.info.capability < card.capability or gpu.info.shared_bytes < card.shared_bytes:

@@ -1,5 +1,7 @@
 """What only a fresh process shows: imports, forks, exits and the first compilation."""
 
+import shutil
+
 import pytest
 from support import SIMT, run_python
 
@@ -51,6 +53,8 @@ assert (result == 1024).all()
 def test_any_import_order_works_and_the_exit_is_silent(request, script):
     if "torch" in script:
         request.getfixturevalue("torch")
+    if "pycuda" in script:
+        pytest.importorskip("pycuda")
     _, errors = run_python(f"{script}\nmultiply()\nimport sys\nprint('end', file=sys.stderr)")
     assert errors.endswith("end\n")
 
@@ -72,7 +76,9 @@ multiply()
     assert "'spawn'" in output
 
 
-def test_a_later_process_neither_compiles_nor_preprocesses(tmp_path):
+def test_a_later_process_neither_compiles_nor_preprocesses(gpu, tmp_path):
+    if "nvcc" not in gpu.toolchain.description():
+        pytest.skip("needs nvcc and PyCUDA")
     log, nvcc = tmp_path / "log", tmp_path / "bin" / "nvcc"
     nvcc.parent.mkdir()
     nvcc.write_text(f'#!/bin/sh\necho "$*" >> "{log}"\nexec "{find_nvcc()}" "$@"\n')
@@ -87,6 +93,34 @@ def test_a_later_process_neither_compiles_nor_preprocesses(tmp_path):
     (compilation,) = commands_of_a_process()
     assert "--cubin" in compilation
     assert commands_of_a_process() == []
+
+
+def test_a_filled_cache_runs_where_there_is_no_compiler(tmp_path):
+    run_python(f"{MULTIPLY}multiply()", PYCUTLASS_CACHE_DIR=tmp_path / "cache")
+    shutil.copytree(tmp_path / "cache" / "portable", tmp_path / "shipped" / "portable")
+    script = """
+from cuda.bindings import nvrtc
+def missing(*arguments):
+    raise RuntimeError("Failed to dlopen libnvrtc")
+nvrtc.nvrtcVersion = nvrtc.nvrtcCreateProgram = missing
+multiply()
+try:
+    pycutlass.gemm(ones, ones.T, activation="tanh")
+except pycutlass.Error as error:
+    print(error)
+"""
+    slim = {"PATH": tmp_path, "CUDA_HOME": tmp_path, "PYCUTLASS_CACHE_DIR": tmp_path / "shipped"}
+    output, _ = run_python(MULTIPLY + script, **slim, PYCUTLASS_COMPILER="")
+    assert "not in the cache" in output and "pip install" in output
+
+
+def test_an_exit_does_not_wait_for_a_layers_other_kernels(torch, tmp_path):
+    script = """
+        import torch, pycutlass.torch
+        pycutlass.torch.Linear(4096, 4096, device="cuda")(torch.ones(9, 4096, device="cuda"))
+    """
+    _, errors = run_python(script, PYCUTLASS_CACHE_DIR=tmp_path, PYCUTLASS_BACKGROUND_COMPILERS="1")
+    assert "Error" not in errors and 2 <= len(list((tmp_path / "portable").iterdir())) < 8
 
 
 @pytest.mark.timing

@@ -171,3 +171,14 @@ def test_bad_arguments_are_named(emulator, changes, message):
     arguments = {"x": np.ones((1, 4, 5, 5), np.int8), "w": np.ones((8, 4, 3, 3), np.int8)}
     with pytest.raises(pycutlass.Error, match=message):
         pycutlass.conv2d(**arguments | changes, device=emulator)
+
+
+@pytest.mark.parametrize("side", [1, 3])
+def test_a_tile_spans_images_that_each_have_a_scale(family_gemm, random, side):
+    x = random.integers(-9, 9, (11, 3, 5, 32), np.int8).transpose(0, 3, 1, 2)
+    w = random.integers(-9, 9, (16, side, side, 32), np.int8).transpose(0, 3, 1, 2)
+    options = {"padding": side // 2, "out_dtype": "float32", **family_gemm.keywords}
+    scales = np.arange(22, dtype=np.float32)[::-2]
+    assert prepare(x, w, scale_x=scales, **options).problem.m == 11 * 3 * 5
+    expected = pycutlass.conv2d(x, w, scale_x=1.0, **options) * scales[:, None, None, None]
+    np.testing.assert_array_equal(pycutlass.conv2d(x, w, scale_x=scales, **options), expected)

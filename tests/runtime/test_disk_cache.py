@@ -1,6 +1,8 @@
 """The kernel cache under races, kills and damage."""
 
 import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import SIMT, finish, run_python, start_python
@@ -95,8 +97,20 @@ def test_a_real_kernel_that_is_cut_short_is_rebuilt(driver, folder):
         assert (pycutlass.gemm(ones, ones.T, kernel={SIMT!r}, device=sys.argv[1]) == 16).all()
     """
     run_python(script, driver.info.label)
-    (entry,) = (path for path in folder.iterdir() if SIMT.encode() in path.read_bytes())
+    entry = min(path for path in folder.parent.glob("*/*") if SIMT.encode() in path.read_bytes())
     half = entry.read_bytes()[: entry.stat().st_size // 2]
     entry.write_bytes(half)
     run_python(script, driver.info.label)
     assert entry.stat().st_size > 1.9 * len(half)
+
+
+def test_a_thread_waits_for_the_one_that_is_building_its_entry(folder):
+    builds = []
+
+    def build():
+        builds.append(time.sleep(0.2))
+        return CONTENT
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(cached, ["key"] * 4, [build] * 4)) == {CONTENT}
+    assert len(builds) == 1

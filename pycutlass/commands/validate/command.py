@@ -71,7 +71,7 @@ def validate(
       0  passed
       1  wrong results
       2  bad usage
-      3  could not test: no GPU, no nvcc, no memory, nothing verified
+      3  could not test: no GPU, no compiler, no memory, nothing verified
       4  a GPU hung, or its process was lost
     """
     report = Report(_settings(given))

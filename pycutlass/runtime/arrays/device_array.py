@@ -17,14 +17,16 @@ from pycutlass.runtime.driver import Driver
 
 
 class Buffer:
-    """Device memory that is freed with this object. It is ready for any stream."""
+    """Device memory that is freed with this object."""
 
-    def __init__(self, driver: Driver, size: int) -> None:
+    def __init__(self, driver: Driver, size: int, waits: bool = True) -> None:
+        """It is ready for the default stream, and for any other if it `waits`."""
         self.driver, self.size = driver, size
         with driver.activated():
             self.address = driver.allocate(size, 0)
             weakref.finalize(self, _free, driver, self.address).atexit = False
-            driver.synchronize(0)
+            if waits:
+                driver.synchronize(0)
 
 
 def _free(driver: Driver, address: int) -> None:

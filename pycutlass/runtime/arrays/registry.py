@@ -60,9 +60,9 @@ def _describe_by_protocol(value: Any) -> tuple[Description, Any]:
     if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _DLPACK_HOST_MEMORY:
         return FOREIGN_HOST.describe(value)
     if hasattr(value, "__dlpack__"):
-        return _load("gpuarray_kind", "DLPACK")(value)
+        return _load("protocol_kinds", "DLPACK")(value)
     if hasattr(value, "__cuda_array_interface__"):
-        return _load("gpuarray_kind", "ARRAY_INTERFACE")(value)
+        return _load("protocol_kinds", "ARRAY_INTERFACE")(value)
     if hasattr(value, "__array__"):
         return NUMPY.describe(value)
     raise TypeError("pass a NumPy, PyCUDA, PyTorch, CuPy or JAX array, or one that offers DLPack")

@@ -5,18 +5,16 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
-import pycuda.driver
 from numpy.typing import NDArray
 
 from pycutlass.codegen.source import KernelSource
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.errors import DeviceError, DeviceMemoryError
-from pycutlass.runtime.cuda import modules
 from pycutlass.runtime.cuda.api import SUCCESS, checked, cu
-from pycutlass.runtime.cuda.launch import CudaLaunch, resident_clusters
+from pycutlass.runtime.cuda.launch import CudaLaunch, allow_shared_memory, resident_clusters
 from pycutlass.runtime.cuda.memory import PlainMemory, PooledMemory
 from pycutlass.runtime.cuda.streams import (
     Keeper,
@@ -26,6 +24,7 @@ from pycutlass.runtime.cuda.streams import (
     wait_for_mark,
 )
 from pycutlass.runtime.cuda.tensor_map import encode_tensor_map
+from pycutlass.runtime.cuda.toolchain import Target, Toolchain, toolchain_for
 from pycutlass.runtime.driver import Launch, TensorMapShape
 
 OLDEST_CAPABILITY = 75
@@ -35,13 +34,14 @@ _ALREADY_CURRENT = nullcontext()
 
 class CudaDriver:
     def __init__(self, ordinal: int) -> None:
-        pycuda.driver.init()
-        device = pycuda.driver.Device(ordinal)
-        major, minor = device.compute_capability()
+        checked(cu.cuInit(0))
         self.ordinal = ordinal
+        major, minor = (
+            self._attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR")
+        )
         self.info = DeviceInfo(
             label=f"cuda:{ordinal}",
-            name=device.name(),
+            name=checked(cu.cuDeviceGetName(256, ordinal)).partition(b"\0")[0].decode(),
             capability=10 * major + minor,
             sm_count=self._attribute("MULTIPROCESSOR_COUNT"),
             l2_bytes=self._attribute("L2_CACHE_SIZE"),
@@ -61,20 +61,22 @@ class CudaDriver:
             )
         self._handle = checked(cu.cuDevicePrimaryCtxRetain(ordinal))
         self.context_address: int | None = int(self._handle)
-        self.pycuda_context = device.retain_primary_context()
-        modules.keep_for_ever(self.pycuda_context)
-        self._functions: dict[KernelSource, Any] = {}
+        self._functions: dict[KernelSource, int] = {}
         self._launch_for = lru_cache(_MOST_GRIDS)(self._new_launch)
         self._loading = threading.Lock()
         self._keeper = Keeper()
         has_pools = self._attribute("MEMORY_POOLS_SUPPORTED")
         self._memory = PooledMemory(ordinal) if has_pools else PlainMemory()
-        self._target = modules.Target(self.info.arch)
+        self._target = Target(self.info.arch)
         if self.info.capability == 90:
             with self.activated(), despite_capture():
                 fours = resident_clusters(4, self.info.shared_bytes)
             self.info = replace(self.info, clusters_of_four=fours)
         os.register_at_fork(after_in_child=self._forget_context)
+
+    @cached_property
+    def toolchain(self) -> Toolchain:
+        return toolchain_for(checked(cu.cuDriverGetVersion()) // 1000)
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -112,7 +114,7 @@ class CudaDriver:
         return source in self._functions
 
     def precompile(self, source: KernelSource) -> None:
-        modules.compiled(source, self._target)
+        self.toolchain.compile(source, self._target)
 
     def prepare(self, source: KernelSource, blocks: int, starts_early: bool = True) -> Launch:
         return self._launch_for(source, blocks, starts_early)
@@ -120,10 +122,16 @@ class CudaDriver:
     def _new_launch(self, source: KernelSource, blocks: int, starts_early: bool) -> Launch:
         with self._loading:
             if source not in self._functions:
-                loaded = modules.load_function(source, self._target, self.pycuda_context)
-                self._functions[source] = loaded
+                self._functions[source] = self._loaded(source)
         overlaps = starts_early and self.info.capability >= 90
         return CudaLaunch(self._functions[source], source, blocks, overlaps)
+
+    @despite_capture()
+    def _loaded(self, source: KernelSource) -> int:
+        module = self.toolchain.load(source, self._target, self.ordinal)
+        function = checked(cu.cuModuleGetFunction(module, source.entry.encode()))
+        allow_shared_memory(function, source.shared_bytes)
+        return int(function)
 
     def encode_tensor_map(self, shape: TensorMapShape, base: int) -> bytes:
         return encode_tensor_map(shape, base)
