@@ -7,6 +7,7 @@ Both models are in one process and take turns, and times are by the wall clock.
 """
 
 import copy
+import gc
 import os
 import sys
 import tempfile
@@ -107,6 +108,10 @@ def cold_warm_up(model: Any) -> Row:
     return f"Llama-3-8B, `warm_up` from an empty cache on {cores} cores", "", f"{taken:.1f} s"
 
 
+def cached_kernels() -> int:
+    return len(list(cache_folder().glob("portable/*")))
+
+
 def prefill(theirs: Any, ours: Any, tokens: Callable[[int, int], Any]) -> Iterator[Row]:
     """Ours meets each length for the first time.
 
@@ -114,12 +119,14 @@ def prefill(theirs: Any, ours: Any, tokens: Callable[[int, int], Any]) -> Iterat
     """
     for model in (theirs, ours):
         model(tokens(1, _LONGEST + 1))  # PyTorch's allocator now has room for any
-    times = []
+    times, kernels = [], cached_kernels()
+    gc.collect()
     for length in Random(0).sample(range(1, _LONGEST + 1), _LENGTHS):
         prompt = tokens(1, length)
         theirs(prompt)
         times.append([seconds(partial(model, prompt)) for model in (theirs, ours)])
     title = f"Llama-3-8B, eager prefill at {_LENGTHS} new lengths up to {_LONGEST:,}"
+    title += f", with {cached_kernels() - kernels} compiles"
     totals = [sum(column) for column in zip(*times, strict=True)]
     slowest = [max(column) for column in zip(*times, strict=True)]
     worst = min(times, key=lambda pair: pair[0] / pair[1])

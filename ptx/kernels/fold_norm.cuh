@@ -1,6 +1,7 @@
 // A layer's scales and biases, with the batch norm that follows it folded in.
 //
-// It runs in every call, so a norm whose tensors have changed is never out of date.
+// It runs in every call, so a norm whose tensors have changed is never out of date. It must
+// follow quantize, which lets it start only once all earlier work is done, and it runs beside that.
 #pragma once
 #include "load/vector_iterator.cuh"
 
@@ -14,10 +15,14 @@ struct FoldNorm {
   static constexpr int threads = Config::threads, blocks_per_sm = 1;
 
   static DEVICE void run(const Parameters& parameters) {
-    isa::wait_for_previous_kernel();
     isa::let_next_kernel_start();
     const int first = 4 * (isa::block_index() * threads + isa::thread_index());
-    if (first >= parameters.channels) return;
+    if (first < parameters.channels) fold(parameters, first);
+    isa::wait_for_previous_kernel();  // the next kernel waits for this one alone
+  }
+
+ private:
+  static DEVICE void fold(const Parameters& parameters, int first) {
     const auto load = [&](const Vector& vector) {
       return VectorIterator<float>(vector, {}, parameters.channels).load(first);
     };

@@ -15,7 +15,7 @@ from pycutlass.model.types import UINT8
 from pycutlass.ops.any_rows import with_any_rows
 from pycutlass.ops.bindings import Overlaps, check_limits
 from pycutlass.ops.lowering import Lowering, check_emulator_limit, lowering_for_any_rows
-from pycutlass.ops.paths import CALL_PATHS, LAYER_PATHS, ShortPath
+from pycutlass.ops.paths import CALL_PATHS, LAYER_PATHS, LAYER_SCRIPTS, ShortPath
 from pycutlass.ops.transfer import Transfer
 from pycutlass.planning.geometry import rows_of
 from pycutlass.planning.steps import Program
@@ -58,12 +58,9 @@ class Call:
         leading = first[2][:-1]
         self.lowering, self.rows = lowering, prod(leading)
         self.result_shape = (*leading, lowering.result.shape[1])
-        self.choice = choice = lowering.choice_for(self.rows)
-        return not (
-            self.rows in lowering.tuned_rows
-            or (len(leading) > 1 and formulator is formulate_grouped)
-            or (choice.swapped and choice.slices > 1)  # its partial sums' strides depend on M
-        )
+        self.choice = lowering.choice_for(self.rows)
+        is_one_matrix = len(leading) == 1 or formulator is not formulate_grouped
+        return is_one_matrix and lowering.serves(self.rows, self.choice)
 
     @cached_property
     def exact(self) -> Lowering:
@@ -123,7 +120,7 @@ class Call:
 
     def short_path(self, values: Mapping[str, Any], words: Words, result: Any) -> ShortPath | None:
         """For calls like one that has run on PyTorch alone. It takes the arrays, `out` last."""
-        from pycutlass.ops.short_path import can_take_a_short_path, short_path
+        from pycutlass.ops.short_path import can_take_a_short_path, layout_of, short_path
 
         lowering = self.lowering
         arrays = lowering.arrays
@@ -137,7 +134,7 @@ class Call:
         with self.driver.activated():
             replay = self.load().replay(slots, self.rows)
         overlaps = self._overlaps_in(slots) if lowering.has_out else None
-        return short_path(replay, tensors, result, tuple(numbers.values()), overlaps)
+        return short_path(replay, tensors, layout_of(result), tuple(numbers.values()), overlaps)
 
     def _overlaps_in(self, slots: tuple[str, ...]) -> Overlaps:
         return Overlaps(self.lowering.result, self.lowering.operands, slots, self.rows)
@@ -207,5 +204,5 @@ def forget_calls() -> None:
     """Make later calls choose afresh, as after tuning."""
     _cached_call.cache_clear()
     lowering_for_any_rows.cache_clear()
-    CALL_PATHS.clear()
-    LAYER_PATHS.clear()
+    for paths in (CALL_PATHS, LAYER_PATHS, LAYER_SCRIPTS):
+        paths.clear()

@@ -73,6 +73,12 @@ class Lowering:
             else None
         )
 
+    def serves(self, rows: int, choice: Choice) -> bool:
+        """Whether a call of that many rows can share it, with its choice for them."""
+        has_strides_by_rows = choice.swapped and choice.slices > 1  # in its partial sums
+        is_free = self.problem.m == ANY_ROWS and 1 < rows <= ANY_ROWS
+        return is_free and rows not in self.tuned_rows and not has_strides_by_rows
+
     def choices_beside(self, own: Choice) -> list[Choice]:
         """Those of its layer at every number of rows, unless it was lowered for one alone."""
         if not self._stands_for_any_rows:
@@ -116,6 +122,12 @@ class LoweredPass:
     def __init__(self, program: Program, driver: Driver) -> None:
         self._program, self.driver = program, driver
         self._executable: Executable | None = None
+
+    def choice_for(self, rows: int) -> None:
+        return None
+
+    def serves(self, rows: int, choice: None) -> bool:
+        return True
 
     def choices_beside(self, own: None) -> list[None]:
         return [own]

@@ -25,3 +25,4 @@ class Paths(OrderedDict[Hashable, tuple[ShortPath, ...]]):
 
 CALL_PATHS = Paths(512)
 LAYER_PATHS = Paths(4096)  # a model's layers share them, and need a few for each number of tokens
+LAYER_SCRIPTS = Paths(256)  # these return what a path for a new number of tokens is made from

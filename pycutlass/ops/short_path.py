@@ -17,6 +17,8 @@ from pycutlass.runtime.arrays import torch_private
 from pycutlass.runtime.arrays.torch_kind import note_overwritten
 from pycutlass.runtime.replay import Replay, Words
 
+Layout = tuple[tuple[int, ...], tuple[int, ...], Any]  # a shape, its strides and a type
+
 _address_of = torch.Tensor.data_ptr
 
 
@@ -26,52 +28,63 @@ def _are_aligned(addresses: Words) -> bool:
 
 
 def can_take_a_short_path(tensors: Sequence[Any]) -> bool:
-    return torch_private.HAS_GUARDS and _are_aligned(tuple(map(_address_of, tensors)))
+    """PyTorch's guards turn down a tensor that is given twice."""
+    is_distinct = len(set(map(id, tensors))) == len(tensors)
+    return torch_private.HAS_GUARDS and is_distinct and _are_aligned((*map(_address_of, tensors),))
+
+
+def layout_of(tensor: Any) -> Layout:
+    return tuple(tensor.shape), tensor.stride(), tensor.dtype
 
 
 def short_path(
     replay: Replay,
-    tensors: Sequence[Any],
-    result: Any,
+    examples: Sequence[Any],
+    result_layout: Layout,
     numbers: Words = (),
     overlaps: Callable[[Words], object] | None = None,
 ) -> ShortPath | None:
     """The replay's words are `numbers`, then the addresses of the tensors, a result and scratch.
 
-    With `overlaps`, which finds the inputs that it would overwrite, the result is the last of
-    the tensors. Otherwise each call gets a new one like it.
+    With `overlaps`, which finds the inputs that it would overwrite, the result is the last of the
+    tensors. Otherwise each call gets a new one.
     """
-    matches = torch_private.guard_for(*tensors)
-    if matches is None:
+    if (matches := torch_private.guard_for(*examples)) is None:
         return None
-    empty, queue, ordinal = torch_private.empty_on_gpu, replay.queue, result.get_device()
-    current_device, current_stream = torch_private.current_device, torch_private.current_stream
-    new_result = partial(empty, tuple(result.shape), result.stride(), result.dtype)
-    new_scratch = replay.scratch_bytes and partial(empty, (replay.scratch_bytes,), (1,), torch.int8)
-
-    def accepts(words: Words) -> bool:
-        return _are_aligned(words[len(numbers) :]) and not (overlaps and overlaps(words))
-
-    check = accepts if numbers or overlaps else _are_aligned
+    ordinal, has_other_devices = examples[0].get_device(), torch.cuda.device_count() > 1
+    empty, allocate, free = torch_private.empty_on_gpu, torch_private.allocate, torch_private.free
+    current_stream, current_device = torch_private.current_stream, torch_private.current_device
+    queue, scratch_bytes = replay.queue, replay.scratch_bytes
+    shape, strides, dtype = result_layout
+    accepts = partial(_accepts, len(numbers), overlaps) if numbers or overlaps else _are_aligned
 
     def run(*tensors: Any) -> Any:
         if not matches(*tensors):
             return None
-        if current_device() != ordinal:
+        if has_other_devices and current_device() != ordinal:
             with torch.cuda.device(ordinal):
                 return run(*tensors)
+        stream = current_stream(ordinal)
         try:
             if overlaps is None:
-                result = new_result()
-                tensors += (result,)
+                result = empty(shape, strides, dtype)
+                words = (*numbers, *map(_address_of, tensors), _address_of(result))
             else:
                 note_overwritten(result := tensors[-1])
-            if new_scratch:
-                tensors += (new_scratch(),)
-            if queue((*numbers, *map(_address_of, tensors)), current_stream(ordinal), check):
-                return result
+                words = (*numbers, *map(_address_of, tensors))
+            if not scratch_bytes:
+                return result if queue(words, stream, accepts) else None
+            scratch = allocate(scratch_bytes, stream)
+            try:
+                words += (scratch,)
+                return result if queue(words, stream, accepts) else None
+            finally:
+                free(scratch)
         except (torch.OutOfMemoryError, DeviceError):
-            pass  # the long path may free memory or make our context current, or else words it
-        return None
+            return None  # the long path may free memory or make our context current
 
     return run
+
+
+def _accepts(numbers: int, overlaps: Callable[[Words], object] | None, words: Words) -> bool:
+    return _are_aligned(words[numbers:]) and not (overlaps and overlaps(words))

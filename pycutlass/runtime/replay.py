@@ -20,10 +20,11 @@ _WORD_BYTES = 8
 class _Copy:
     """The parameter blocks, end to end, as the last call left them."""
 
-    __slots__ = ("memory", "queues", "stream", "words")
+    __slots__ = ("address", "memory", "queues", "stream", "words")
 
     def __init__(self, memory: "array[int]") -> None:
-        self.memory = memory
+        # A view's items are quicker to set than an array's.
+        self.memory, self.address = memoryview(memory), memory.buffer_info()[0]
         self.words: Words | None = None
         self.stream = -1
         self.queues: list[Queue] = []
@@ -72,7 +73,7 @@ class Replay:
                 self._write_numbers(memory, words)
             copy.words = words
         if stream != copy.stream:
-            base = copy.memory.buffer_info()[0]
+            base = copy.address
             copy.queues = [launch.fixed(base + start, stream) for launch, start in self._launches]
             copy.stream = stream
         for queue in copy.queues:
@@ -81,7 +82,7 @@ class Replay:
         idle.append(copy)
         return True
 
-    def _write_numbers(self, memory: "array[int]", words: Words) -> None:
+    def _write_numbers(self, memory: memoryview, words: Words) -> None:
         for position, factors, form in self._numbers:
             try:
                 form.pack_into(memory, position, prod([words[word] for word in factors.values()]))

@@ -8,7 +8,7 @@ from pycutlass.model.errors import ArgumentValueError
 from pycutlass.torch.filter_rounding import round_filters
 from pycutlass.torch.int8_layer import Int8Layer, check_counts, check_float_layer
 from pycutlass.torch.recording import Recording
-from pycutlass.torch.running import Recipe, run, run_directly
+from pycutlass.torch.running import Recipe, run
 
 Pair = tuple[int, int]
 # Stride, padding, dilation, groups, whether channels come last, and the number of outputs.
@@ -82,7 +82,7 @@ class Conv2d(Int8Layer):
         options, images = self._prepared(input)
         learned = norm.weight.detach(), norm.bias.detach()
         tensors = (images, *self._weights(), *learned, norm.running_mean, norm.running_var)
-        return run_directly(_NORMALIZED, (options, float(norm.eps), has_relu), tensors)
+        return run(_NORMALIZED, (options, float(norm.eps), has_relu), *tensors)
 
     def _check(self, input: Any) -> None:
         if input.ndim not in (3, 4) or input.shape[-3] != self.in_channels:
@@ -136,7 +136,8 @@ def _convolve_and_normalize(
     return _product(recording, own_options, images, quantized, weight, **epilogue)
 
 
-_CONVOLUTION, _NORMALIZED = Recipe("conv2d", _convolve), Recipe("conv2d", _convolve_and_normalize)
+_CONVOLUTION = Recipe("conv2d", _convolve)
+_NORMALIZED = Recipe("conv2d", _convolve_and_normalize, has_operators=False)
 
 
 def _quantized(operators: Any, options: _Options, images: Any) -> tuple[Any, Any]:

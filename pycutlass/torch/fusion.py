@@ -7,6 +7,7 @@ same name, which runs the module's own `forward` whenever the trace may no longe
 import copy
 from collections.abc import Callable
 from functools import cache, partial, wraps
+from types import BuiltinFunctionType, FunctionType, NoneType
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ from pycutlass.torch.dataflow import Gate, Norm, gate_in, norms_in, traced
 from pycutlass.torch.gated_mlp import GatedMLP, gated
 from pycutlass.torch.linear import Linear
 
-_SETTINGS = (bool, int, float, str, type(None))
+_SETTINGS = (bool, int, float, str, NoneType, FunctionType, BuiltinFunctionType)
 
 
 class _Fusion:
@@ -26,8 +27,11 @@ class _Fusion:
         """`bypassed` names the children that a fused call leaves out, or whose results differ."""
         self._children = tuple(module._modules.items())
         self._bypassed = tuple(module._modules[name] for name in bypassed)
-        settings = {name: it for name, it in vars(module).items() if isinstance(it, _SETTINGS)}
-        settings.pop("_fusion", None)
+        settings = {
+            name: value
+            for name, value in vars(module).items()
+            if isinstance(value, _SETTINGS) and name not in ("_fusion", "_compiled_call_impl")
+        }
         settings["training"] = False
         if holds_in_training:
             del settings["training"]
@@ -160,7 +164,11 @@ def _fused_class(own_class: Any) -> Any:
 def fuse(module: Any) -> bool:
     """Returns whether it is fused now."""
     own_class: Any = module._own_class if isinstance(module, _Fused) else type(module)
-    fusion = None if isinstance(module, GatedMLP) else _fusion_for(module, own_class)
+    copies_itself = hasattr(own_class, "__deepcopy__") or any(
+        getattr(own_class, name) is not getattr(object, name)
+        for name in ("__reduce__", "__reduce_ex__")
+    )
+    fusion = None if copies_itself or own_class is GatedMLP else _fusion_for(module, own_class)
     if fusion is not None:
         module.__class__ = _fused_class(own_class)
         module._fusion = fusion

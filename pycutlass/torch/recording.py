@@ -1,8 +1,8 @@
 """Stand-ins for the operators, which note what they would launch and launch nothing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -14,27 +14,13 @@ from pycutlass.model.view import round_up
 from pycutlass.ops import conv, quantize
 from pycutlass.ops.lowering import LoweredPass
 from pycutlass.ops.operands import describe, device_for, driver_for, operand_of
-from pycutlass.ops.paths import ShortPath
 from pycutlass.ops.request import Request, described_call, request_for
-from pycutlass.ops.short_path import can_take_a_short_path, short_path
+from pycutlass.ops.short_path import can_take_a_short_path, layout_of
 from pycutlass.planning.fold_norm import fold_program
-from pycutlass.planning.steps import Program
 from pycutlass.runtime.arrays.kind import Description
-from pycutlass.runtime.compiling import precompile
 from pycutlass.runtime.driver import Driver
-from pycutlass.runtime.executable import SCRATCH_ALIGNMENT
-from pycutlass.runtime.replay import Placed, Replay
 from pycutlass.torch.fakes import padded_sides
-
-
-class Work(NamedTuple):
-    lowering: Any  # a Lowering, or a LoweredPass with no choice
-    choice: Any
-    rows: int
-    words: dict[str, Any]  # by slot
-
-    def programs_at_any_rows(self) -> Iterator[Program]:
-        return map(self.lowering.program, self.lowering.choices_beside(self.choice))
+from pycutlass.torch.script import Script, Work
 
 
 class Recording:
@@ -101,44 +87,30 @@ class Recording:
         self.works.append(Work(call.lowering, call.choice, call.rows, words))
         return result
 
-    def short_path(self, tensors: Sequence[Any], result: Any) -> ShortPath | None:
-        """All of it as one replay, with what lies between `tensors` and `result` in scratch.
+    def script(self, tensors: Sequence[Any], result: Any) -> Script | None:
+        """All of it as one, with what lies between `tensors` and `result` in scratch memory.
 
         Operands are known by their addresses, so there is none if two share one, or if PyTorch made
         a copy of its own along the way.
         """
-        if not (self._is_on_torch_alone and can_take_a_short_path(tensors)):
-            return None
-        numbers = [
-            word for work in self.works for word in work.words.values() if type(word) is float
+        arrays = [
+            *tensors,
+            result,
+            *(t for t in self._allocated if t.data_ptr() != result.data_ptr()),
         ]
-        addresses = (tensor.data_ptr() for tensor in (*tensors, result))
-        known = {address: (word, 0) for word, address in enumerate(addresses, len(numbers))}
-        if len(known) <= len(tensors):
+        words = [word for work in self.works for word in work.words.values()]
+        if not (self._is_on_torch_alone and can_take_a_short_path(arrays)):
             return None
-        scratch, size = len(numbers) + len(known), 0
-        for tensor in self._allocated:
-            if tensor.data_ptr() not in known:
-                known[tensor.data_ptr()] = scratch, size
-                size += round_up(tensor.nbytes, SCRATCH_ALIGNMENT)
-        launches: list[Placed] = []
-        with self.driver.activated():
-            self._compile_side_by_side()
-            for lowering, choice, rows, words in self.works:
-                places: dict[str, Any] = {
-                    slot: (numbers.index(word), 0) if type(word) is float else known.get(word)
-                    for slot, word in words.items()
-                }
-                if None in places.values():
-                    return None
-                own, own_size = lowering.executable(choice).launches(rows, places, (scratch, size))
-                launches, size = launches + own, size + own_size
-        return short_path(Replay(launches, size), tensors, result, tuple(numbers))
-
-    def _compile_side_by_side(self) -> None:
-        new = [work for work in self.works if not work.lowering.has_loaded(work.choice)]
-        if len(new) > 1:
-            precompile((work.lowering.program(work.choice) for work in new), self.driver)
+        numbers = [word for word in words if type(word) is float]
+        known = [*numbers, *(array.data_ptr() for array in arrays)]
+        if len(set(known[len(numbers) :])) < len(arrays) or not set(words) <= set(known):
+            return None
+        works = [
+            work._replace(words={slot: known.index(word) for slot, word in work.words.items()})
+            for work in self.works
+        ]
+        sizes = [array.nbytes for array in arrays[len(tensors) + 1 :]]
+        return Script(self.driver, works, tuple(numbers), layout_of(result), sizes)
 
 
 @lru_cache(maxsize=256)

@@ -4,16 +4,26 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from math import prod
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from pycutlass.ops.paths import LAYER_PATHS
+from pycutlass.model.types import INT8
+from pycutlass.ops import quantize
+from pycutlass.ops.paths import LAYER_PATHS, LAYER_SCRIPTS
+from pycutlass.ops.short_path import can_take_a_short_path
 from pycutlass.runtime.arrays import torch_private
+from pycutlass.runtime.arrays.torch_private import dispatch_modes, is_untraced, may_have_tangents
 from pycutlass.runtime.compiling import BACKGROUND, background_compilers
 from pycutlass.torch.gradients import NoGradient
 from pycutlass.torch.recording import Recording
+from pycutlass.torch.script import Script
+
+_paths_for = LAYER_PATHS.get
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +32,11 @@ class Recipe:
 
     operation: str
     compute: Callable[..., Any]
+    has_operators: bool = True  # or else a call that needs them gives None
+
+    @property
+    def takes_tokens(self) -> bool:
+        return self.operation != "conv2d"
 
 
 class _Rehearsal(threading.local):
@@ -33,63 +48,77 @@ _compiled_ahead: set[Hashable] = set()
 
 
 def run(recipe: Recipe, options: Hashable, *tensors: Any) -> Any:
-    result = run_directly(recipe, options, tensors)
-    return recipe.compute(torch.ops.pycutlass, options, *tensors) if result is None else result
-
-
-def run_directly(recipe: Recipe, options: Hashable, tensors: Sequence[Any]) -> Any:
-    """Without PyTorch's dispatcher. It gives None if anything there has to see the call."""
+    """It leaves out PyTorch's dispatcher, unless something there has to see the call."""
     x = tensors[0]
-    if (
-        is_dynamo_compiling()
-        or type(x) is not torch.Tensor
-        or torch_private.dispatch_modes()
-        or torch_private.may_have_tangents()
+    if not (
+        is_dynamo_compiling() or type(x) is not Tensor or dispatch_modes() or may_have_tangents()
     ):
-        return None
-    if x.requires_grad and torch.is_grad_enabled():
-        return _run_without_gradient(recipe, options, tensors)
-    key = (recipe, options, x.shape, len(tensors))
-    for path in LAYER_PATHS.get(key, ()):
-        if (result := path(*tensors)) is not None:
-            return result
-    return _record_and_run(key, tensors) if _is_plain(tensors) else None
+        if x.requires_grad and torch.is_grad_enabled():
+            if is_untraced() and not any(weight.requires_grad for weight in tensors[1:]):
+                # Detached, as autograd forbids in-place changes to a view that a Function returned.
+                return NoGradient.apply(
+                    recipe.operation, lambda: run(recipe, options, *tensors).detach(), x
+                )
+        else:
+            key = (recipe, options, x.shape, len(tensors))
+            for path in _paths_for(key, ()):
+                if (result := path(*tensors)) is not None:
+                    return result
+            if _is_plain(tensors) and (result := _run_on_a_new_path(key, tensors)) is not None:
+                return result
+    return recipe.compute(torch.ops.pycutlass, options, *tensors) if recipe.has_operators else None
 
 
 def _is_plain(tensors: Sequence[Any]) -> bool:
-    return torch_private.is_untraced() and not any(
-        type(weight) is not torch.Tensor or weight.requires_grad for weight in tensors[1:]
-    )
+    is_constant = all(type(each) is Tensor and not each.requires_grad for each in tensors[1:])
+    return is_constant and is_untraced()
 
 
-def _run_without_gradient(recipe: Recipe, options: Hashable, tensors: Sequence[Any]) -> Any:
-    if not torch_private.is_untraced() or any(weight.requires_grad for weight in tensors[1:]):
-        return None
-    # Detached, because autograd forbids in-place changes to a view that a Function returned.
-    return NoGradient.apply(
-        recipe.operation, lambda: run(recipe, options, *tensors).detach(), tensors[0]
-    )
-
-
-def _record_and_run(key: tuple[Recipe, Hashable, Any, int], tensors: Sequence[Any]) -> Any:
-    (recipe, options, *_), recording = key, Recording()
-    result = recipe.compute(recording, options, *tensors)
+def _run_on_a_new_path(key: tuple[Recipe, Hashable, Any, int], tensors: Sequence[Any]) -> Any:
+    recipe, options, shape, _ = key
     if _rehearsal.recordings is not None:
+        result = recipe.compute(recording := Recording(), options, *tensors)
         _rehearsal.recordings += [recording, *_at_other_rows(recipe, options, tensors)]
         return result.zero_()
-    layer = (recipe, options, tensors[0].dtype, tensors[1].shape, len(tensors), recording.driver)
-    if layer not in _compiled_ahead:
-        _compiled_ahead.add(layer)
-        if background_compilers() and not recording.driver.info.emulated:
-            for each in _at_other_rows(recipe, options, tensors) or [recording]:
-                for work in each.works:
-                    BACKGROUND.compile(work.programs_at_any_rows(), each.driver)
-    path = recording.short_path(tensors, result)
-    del recording, result  # so that the call needs no more memory than a later one
-    if path is None:
+    layer = (recipe, options, shape[-1:], len(tensors))
+    scripts = (adapt(*tensors) for adapt in LAYER_SCRIPTS.get(layer, ()))
+    script = next(filter(None, scripts), None) or _recorded(recipe, options, tensors, layer)
+    if not (script and (path := script.short_path(tensors))):
         return None
     LAYER_PATHS.add(key, path)
     return path(*tensors)
+
+
+def _recorded(
+    recipe: Recipe, options: Hashable, tensors: Sequence[Any], layer: Hashable
+) -> Script | None:
+    result = recipe.compute(recording := Recording(), options, *tensors)
+    kind = (recipe, options, tensors[0].dtype, tensors[1].shape, len(tensors), recording.driver)
+    if (
+        kind not in _compiled_ahead
+        and background_compilers()
+        and not recording.driver.info.emulated
+    ):
+        _compiled_ahead.add(kind)
+        for each in _at_other_rows(recipe, options, tensors) or [recording]:
+            for work in each.works:
+                BACKGROUND.compile(work.programs_at_any_rows(), each.driver)
+    script = recording.script(tensors, result)
+    # It stands for other numbers of rows if its own shares their lowerings.
+    is_general = script and recipe.takes_tokens and script.for_rows((), script.works[0].rows)
+    if script and is_general and (weights_match := torch_private.guard_for(*tensors[1:])):
+        LAYER_SCRIPTS.add(layer, partial(_adapted, script, weights_match))
+    return script
+
+
+def _adapted(script: Script, weights_match: Callable[..., bool], *tensors: Any) -> Script | None:
+    """The script for another number of tokens, which is quicker than recording one."""
+    x, *weights = tensors
+    if not (weights_match(*weights) and can_take_a_short_path(tensors)):
+        return None
+    description, leading = quantize.described(x)[0], x.shape[:-1]
+    is_alike = quantize.lowered(description, INT8, script.driver) is script.works[0].lowering
+    return script.for_rows(leading, prod(leading)) if is_alike else None
 
 
 def _at_other_rows(recipe: Recipe, options: Hashable, tensors: Sequence[Any]) -> list[Recording]:
@@ -100,7 +129,7 @@ def _at_other_rows(recipe: Recipe, options: Hashable, tensors: Sequence[Any]) ->
         recipe.compute(recording, options, x.new_empty((rows, x.shape[-1])), *weights)
         return recording
 
-    if recipe.operation == "conv2d":  # its own lowering stands for every number of images
+    if not recipe.takes_tokens:  # a convolution's own lowering stands for every number of images
         return []
     general = recorded(2)
     return [general, *map(recorded, (1, *general.works[-1].lowering.tuned_rows))]

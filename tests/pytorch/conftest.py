@@ -52,6 +52,12 @@ def emulated_gpu(monkeypatch):
     def empty(shape, strides, dtype):
         return adopted(torch.empty_strided(shape, strides, dtype=dtype))
 
+    scratch = {}
+
+    def allocate(size, stream):
+        memory = empty((size,), (1,), torch.int8)
+        return scratch.setdefault(memory.data_ptr(), memory).data_ptr()
+
     def guard_for(*examples, usual=torch_private.guard_for):
         matches = usual(*examples)
         return lambda *tensors: matches(*tensors) and all(adopted(t) is t for t in tensors)
@@ -62,11 +68,14 @@ def emulated_gpu(monkeypatch):
     monkeypatch.setattr(driver._heap, "bounds", bounds)
     monkeypatch.setattr(torch_private, "empty_on_gpu", empty)
     monkeypatch.setattr(torch_private, "guard_for", guard_for)
+    monkeypatch.setattr(torch_private, "allocate", allocate)
     monkeypatch.setattr(torch_private, "current_device", lambda: -1)
+    monkeypatch.setattr(torch_private, "free", scratch.pop)
     monkeypatch.setattr(torch_private, "current_stream", lambda place: 0)
     forget_calls()
     yield "cpu"
     forget_calls()
+    assert scratch == {}
 
 
 @pytest.fixture(params=["emulated_gpu", pytest.param("cuda", marks=pytest.mark.gpu)])

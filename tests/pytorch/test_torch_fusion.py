@@ -79,6 +79,7 @@ def counting(self, x):
         lambda: mlp_with(lambda s, x: MLP.forward(s, x) if x.max() < 9 else x),
         lambda: mlp_with(lambda s, x, scale=1: MLP.forward(s, x) * scale),
         lambda: mlp_with(counting),
+        lambda: torch.fx.symbolic_trace(MLP()),
     ],
 )
 def test_anything_else_is_left_as_it_is(make):
@@ -108,6 +109,16 @@ def test_a_later_change_is_obeyed(change):
     result = mlp(x)
     torch.manual_seed(1)
     assert torch.equal(result, MLP.forward(mlp, x)) and relative_error(result, before) > 0.05
+
+
+def test_an_activation_that_is_a_plain_function_may_be_changed_too():
+    mlp, x = MLP().eval(), torch.randn(6, 32)
+    del mlp.act
+    mlp.act = functional.silu
+    assert convert(mlp).fused == [""]
+    assert torch.equal(torch.compile(mlp, fullgraph=True, backend="aot_eager")(x), mlp(x))
+    mlp.act = torch.tanh
+    assert torch.equal(mlp(x), MLP.forward(mlp, x))
 
 
 def reloaded(module):

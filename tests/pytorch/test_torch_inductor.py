@@ -71,3 +71,33 @@ def test_returned_codes_do_not_share_memory(device):
 
     first, second = torch.compile(twice, fullgraph=True)(torch.randn(6, 32, device=device))
     assert first.data_ptr() != second.data_ptr() and torch.equal(first, second.view(-1))
+
+
+class Wide(nn.Module):
+    def __init__(self, activation, returns_hidden=False):
+        super().__init__()
+        self.up, self.down = nn.Linear(32, 1040), nn.Linear(1040, 16)
+        self.activation, self.returns_hidden = activation, returns_hidden
+
+    def forward(self, x):
+        hidden = self.up(x)
+        return self.down(self.activation(hidden)), hidden if self.returns_hidden else x
+
+
+@pytest.mark.parametrize(
+    ("model", "epilogue"),
+    [
+        (lambda: Wide(nn.GELU()), "gelu"),
+        (lambda: Wide(nn.GELU("tanh")), "gelu_tanh"),
+        (lambda: Wide(lambda x: x * torch.sigmoid(1.702 * x)), None),
+        (lambda: Wide(nn.GELU(), returns_hidden=True), None),
+    ],
+)
+def test_a_costly_activation_of_long_rows_goes_into_the_epilogue(device, model, epilogue):
+    convert(model := model().to(device, torch.bfloat16))
+    x = 3 * torch.randn(2, 3, 32, device=device).bfloat16()
+    with torch.no_grad():
+        results, (code,) = run_and_get_code(torch.compile(model, fullgraph=True), x)
+    torch.testing.assert_close(results, model(x), rtol=0, atol=0.02)
+    assert re.findall(r"activation='(\w+)'", code) == [epilogue] * bool(epilogue)
+    assert code.count("= torch.ops.pycutlass._quantize_with_type_name") == 2

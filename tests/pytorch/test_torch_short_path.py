@@ -6,6 +6,7 @@ import pytest
 from support import run_python
 
 import pycutlass
+from pycutlass.ops.paths import CALL_PATHS
 
 torch = pytest.importorskip("torch")
 
@@ -84,6 +85,19 @@ def test_layers_share_paths_whatever_the_addresses_and_rows(any_gpu, long_calls,
         torch.testing.assert_close(
             result, by_operators(layer, x), rtol=0, atol=0, check_stride=True
         )
+
+
+@pytest.mark.parametrize("kind", ["unbiased", "ragged", "gated"])
+def test_a_new_number_of_tokens_needs_no_new_recording(any_gpu, long_calls, kind):
+    make_layer, make_input = LAYERS[kind]
+    layer, inputs = make_layer().to(any_gpu), [make_input(m).to(any_gpu) for m in (5, 2, 70)]
+    layer(inputs[0])
+    long_calls.clear()
+    results = [layer(x) for x in inputs]
+    assert long_calls == []
+    expected = [by_operators(layer, x) for x in inputs]
+    torch.testing.assert_close(results, expected, rtol=0, atol=0, check_stride=True)
+    assert torch.equal(layer(inputs[2].half()), by_operators(layer, inputs[2].half()))
 
 
 @pytest.mark.parametrize(
@@ -181,6 +195,14 @@ def test_a_path_gives_way_to_overlap_misalignment_and_freed_memory(any_gpu, long
         pycutlass.gemm(freed, b, out=out)
 
 
+def test_a_tensor_given_twice_makes_no_path_that_would_never_fit(any_gpu):
+    a = torch.eye(16, device=any_gpu)
+    CALL_PATHS.clear()
+    for _ in range(4):
+        assert torch.equal(pycutlass.gemm(a, a), a)
+    assert not CALL_PATHS
+
+
 def test_numbers_are_never_taken_from_an_earlier_call(any_gpu):
     a, b = integers(6, 32, device=any_gpu), integers(16, 32, device=any_gpu).T
     for alpha in (1, 1, 1, 2, 2, 2, 3):
@@ -219,6 +241,7 @@ def test_all_works_when_pytorchs_private_names_have_moved(device):
             (torch._C, "_len_torch_dispatch_stack"),
             (torch._C, "_cuda_getCurrentRawStream"),
             (torch._C, "_cuda_getDevice"),
+            (torch._C, "_cuda_cudaCachingAllocator_raw_alloc"),
             (torch._C, "parse_schema"),
             (torch._subclasses.functional_tensor, "FunctionalTensorMode"),
             (torch.autograd.forward_ad, "_current_level"),
@@ -234,3 +257,10 @@ def test_all_works_when_pytorchs_private_names_have_moved(device):
             assert (int8(x) - layer(x)).abs().max() < 0.05
     """
     run_python(script, device)
+
+
+def test_a_compiled_function_may_call_gemm_itself(any_gpu):
+    compiled = torch.compile(lambda a, b: pycutlass.gemm(a, b) + 1, backend="eager")
+    for _ in range(4):
+        a, b = integers(6, 32, device=any_gpu), integers(16, 32, device=any_gpu).T
+        assert torch.equal(compiled(a, b), exact(a, b) + 1)

@@ -28,6 +28,11 @@ current_device = _found("_C._cuda_getDevice") or torch.cuda.current_device
 current_stream = _found("_C._cuda_getCurrentRawStream") or (
     lambda ordinal: torch.cuda.current_stream(ordinal).cuda_stream
 )
+# Scratch memory as a bare address, which is cheaper than a tensor. It takes a size and a stream.
+allocate = _found("_C._cuda_cudaCachingAllocator_raw_alloc") or (
+    lambda size, stream: torch.cuda.caching_allocator_alloc(size, stream=stream)
+)
+free = _found("_C._cuda_cudaCachingAllocator_raw_delete") or torch.cuda.caching_allocator_delete
 _TensorGuards = _found("_C._dynamo.guards.TensorGuards")
 HAS_GUARDS = _TensorGuards is not None
 _included_keys = _found("_C._dispatch_tls_local_include_set")
