@@ -79,7 +79,7 @@ def llama() -> Iterator[Row]:
     build = partial(transformers.AutoModelForCausalLM.from_config, config, dtype=torch.bfloat16)
     with torch.device("cuda"):
         theirs = build().eval()
-    pycutlass.torch.convert(ours := copy.deepcopy(theirs))
+    yield converted_in_place(ours := copy.deepcopy(theirs))
     yield cold_warm_up(ours)
 
     def tokens(batch: int, length: int) -> Any:
@@ -97,6 +97,14 @@ def llama() -> Iterator[Row]:
         prompt = tokens(batch, _PROMPT_TOKENS)
         steps = [decode_step(each, prompt) for each in (theirs, ours)]
         yield race(f"Llama-3-8B, compiled decode step with a static cache, batch {batch}", steps, 2)
+
+
+def converted_in_place(model: Any) -> Row:
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    pycutlass.torch.convert(model)
+    extra = (torch.cuda.max_memory_allocated() - before) / 2**20
+    return "Llama-3-8B, `convert`'s peak memory above the float model's", "", f"{extra:,.0f} MiB"
 
 
 def cold_warm_up(model: Any) -> Row:

@@ -47,7 +47,10 @@ def _with_short_paths(general: "_GeneralPath") -> Callable[..., Any]:
             weight = b
             if packed is not None:
                 weight = b.storage if getattr(b, "description", None) == packed else None
-            result = path(a, weight, *others) if out is None else path(a, weight, *others, out)
+            if others:
+                result = path(a, weight, *others) if out is None else path(a, weight, *others, out)
+            else:
+                result = path(a, weight) if out is None else path(a, weight, out)
             if result is not None:
                 return result
         return general.run(a, b, c, out=out, stream=stream, **changes)

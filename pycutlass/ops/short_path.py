@@ -55,7 +55,7 @@ def short_path(
     empty, allocate, free = torch_private.empty_on_gpu, torch_private.allocate, torch_private.free
     current_stream, current_device = torch_private.current_stream, torch_private.current_device
     queue, scratch_bytes = replay.queue, replay.scratch_bytes
-    shape, strides, dtype = result_layout
+    (shape, strides, dtype), is_plain = result_layout, len(examples) == 2 and not numbers
     accepts = partial(_accepts, len(numbers), overlaps) if numbers or overlaps else _are_aligned
 
     def run(*tensors: Any) -> Any:
@@ -66,12 +66,15 @@ def short_path(
                 return run(*tensors)
         stream = current_stream(ordinal)
         try:
-            if overlaps is None:
-                result = empty(shape, strides, dtype)
-                words = (*numbers, *map(_address_of, tensors), _address_of(result))
-            else:
+            if overlaps is not None:
                 note_overwritten(result := tensors[-1])
                 words = (*numbers, *map(_address_of, tensors))
+            elif is_plain:  # the commonest call, for which `map` would be a twentieth of the time
+                (a, b), result = tensors, empty(shape, strides, dtype)
+                words = (a.data_ptr(), b.data_ptr(), result.data_ptr())
+            else:
+                result = empty(shape, strides, dtype)
+                words = (*numbers, *map(_address_of, tensors), result.data_ptr())
             if not scratch_bytes:
                 return result if queue(words, stream, accepts) else None
             scratch = allocate(scratch_bytes, stream)

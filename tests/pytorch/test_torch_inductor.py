@@ -101,3 +101,12 @@ def test_a_costly_activation_of_long_rows_goes_into_the_epilogue(device, model, 
     torch.testing.assert_close(results, model(x), rtol=0, atol=0.02)
     assert re.findall(r"activation='(\w+)'", code) == [epilogue] * bool(epilogue)
     assert code.count("= torch.ops.pycutlass._quantize_with_type_name") == 2
+
+
+def test_a_model_runs_in_the_compilers_own_graphs(cuda):
+    convert(model := Attention().to(cuda))
+    fast = torch.compile(model, mode="reduce-overhead", fullgraph=True)
+    with torch.inference_mode():
+        for _ in range(4):
+            x = torch.randn(2, 3, 32, device=cuda)
+            torch.testing.assert_close(fast(x), model(x), rtol=0, atol=0)
