@@ -41,7 +41,7 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def background_compilers() -> int:
+def _background_compilers() -> int:
     """How many may run at once."""
     given = os.environ.get(BACKGROUND_VARIABLE) or str(max(_cores() // 2, 1))
     if not given.isdecimal():
@@ -68,9 +68,13 @@ class Background:
         self._threads: set[threading.Thread] = set()
         self._lock = threading.Lock()
 
+    def serves(self, driver: Driver) -> bool:
+        """Nobody is waiting for the emulator to be fast."""
+        return _background_compilers() > 0 and not driver.info.emulated
+
     def compile(self, programs: Iterable[Program], driver: Driver) -> None:
-        most = background_compilers()
-        jobs = [(driver, source) for source in _missing(programs, driver)] if most else []
+        most = _background_compilers()
+        jobs = [(driver, source) for source in _missing(programs, driver)]
         with self._lock:
             self._waiting.extend(job for job in jobs if job not in self._taken)
             self._taken.update(jobs)

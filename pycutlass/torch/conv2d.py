@@ -1,6 +1,6 @@
 """`torch.nn.Conv2d` in int8."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 
@@ -11,8 +11,15 @@ from pycutlass.torch.recording import Recording
 from pycutlass.torch.running import Recipe, run
 
 Pair = tuple[int, int]
-# Stride, padding, dilation, groups, whether channels come last, and the number of outputs.
-_Options = tuple[Pair, tuple[int, ...], Pair, int, bool, int]
+
+
+class _Options(NamedTuple):
+    stride: Pair
+    padding: tuple[int, ...]
+    dilation: Pair
+    groups: int
+    channels_last: bool
+    outputs: int  # so that layers of different widths do not search each other's paths
 
 
 class Conv2d(Int8Layer):
@@ -97,9 +104,8 @@ class Conv2d(Int8Layer):
         is_last = _is_channels_last(images)
         geometry = self.stride, self._flat_padding(), self.dilation, self.groups
         memory_format = torch.channels_last if is_last else torch.contiguous_format
-        return (*geometry, is_last, self.out_channels), images.contiguous(
-            memory_format=memory_format
-        )
+        options = _Options(*geometry, is_last, self.out_channels)
+        return options, images.contiguous(memory_format=memory_format)
 
     def _flat_padding(self) -> tuple[int, ...]:
         if not isinstance(self.padding, str):
@@ -141,8 +147,8 @@ _NORMALIZED = Recipe("conv2d", _convolve_and_normalize, has_operators=False)
 
 
 def _quantized(operators: Any, options: _Options, images: Any) -> tuple[Any, Any]:
-    """An image is one row in either format. A compiler can turn it for nothing, as it quantises."""
-    if isinstance(operators, Recording) and not options[4]:
+    """An image is one row in either format. For the operator, a compiler can turn it cheaply."""
+    if isinstance(operators, Recording) and not options.channels_last:
         codes, scales = operators.quantize(images.flatten(1))
         return codes.view(images.shape), scales.view(-1)
     pixels = images.permute(0, 2, 3, 1)
@@ -159,10 +165,8 @@ def _product(
     **epilogue: Any,
 ) -> Any:
     """The result has the input's memory format, as PyTorch's has: models call `.view` on it."""
-    *geometry, is_last, _ = options
-    arguments: dict[str, Any] = dict(
-        zip(("stride", "padding", "dilation", "groups"), geometry, strict=True)
-    )
+    arguments = options._asdict()
+    is_last, _ = arguments.pop("channels_last"), arguments.pop("outputs")
     (codes, scales), filters = quantized, weight.permute(0, 3, 1, 2)
     arguments |= {"scale_x": scales, "out_dtype": images.dtype, **epilogue}
     if isinstance(operators, Recording):

@@ -12,7 +12,7 @@ import pycutlass
 from pycutlass.ops import conv, gated, grouped
 from pycutlass.ops.call import Call
 from pycutlass.ops.gemm import prepare
-from pycutlass.runtime.compiling import BACKGROUND, background_compilers
+from pycutlass.runtime.compiling import BACKGROUND
 from pycutlass.torch import fakes, inductor
 from pycutlass.torch.gradients import autograd_kernel
 
@@ -113,10 +113,10 @@ def _compiling_ahead(run: Callable[..., Any], prepare: Callable[..., Call]) -> C
         x, weight, *_ = arguments.values()
         # One row is lowered apart from all other numbers of rows.
         layer = (weight.shape, x.dtype, result.dtype, len(arguments), x.numel() == x.shape[-1])
-        if layer not in seen and len(seen) < _MOST_LAYERS and background_compilers():
+        if layer not in seen and len(seen) < _MOST_LAYERS:
             seen.add(layer)
             done = prepare(**arguments)
-            if not done.driver.info.emulated:
+            if BACKGROUND.serves(done.driver):
                 choices = done.lowering.choices_beside(done.choice)
                 BACKGROUND.compile(map(done.lowering.program, choices), done.driver)
         return result

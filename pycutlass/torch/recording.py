@@ -50,6 +50,7 @@ class Recording:
     def fold_norm(self, **vectors: Any) -> tuple[Any, Any]:
         """It has no operator. Call it after `quantize`, which finds the device."""
         descriptions, words = describe(vectors)
+        self._is_on_torch_alone &= all(isinstance(word, int | float) for word in words)
         lowering = _lowered_fold(tuple(vectors), descriptions, self.driver)
         channels = len(vectors["scale"])
         size = (round_up(channels, 4),)
@@ -93,11 +94,8 @@ class Recording:
         Operands are known by their addresses, so there is none if two share one, or if PyTorch made
         a copy of its own along the way.
         """
-        arrays = [
-            *tensors,
-            result,
-            *(t for t in self._allocated if t.data_ptr() != result.data_ptr()),
-        ]
+        temporaries = [each for each in self._allocated if each.data_ptr() != result.data_ptr()]
+        arrays = [*tensors, result, *temporaries]
         words = [word for work in self.works for word in work.words.values()]
         if not (self._is_on_torch_alone and can_take_a_short_path(arrays)):
             return None
@@ -109,7 +107,7 @@ class Recording:
             work._replace(words={slot: known.index(word) for slot, word in work.words.items()})
             for work in self.works
         ]
-        sizes = [array.nbytes for array in arrays[len(tensors) + 1 :]]
+        sizes = [array.nbytes for array in temporaries]
         return Script(self.driver, works, tuple(numbers), layout_of(result), sizes)
 
 

@@ -18,7 +18,7 @@ from pycutlass.ops.paths import LAYER_PATHS, LAYER_SCRIPTS
 from pycutlass.ops.short_path import can_take_a_short_path
 from pycutlass.runtime.arrays import torch_private
 from pycutlass.runtime.arrays.torch_private import dispatch_modes, is_untraced, may_have_tangents
-from pycutlass.runtime.compiling import BACKGROUND, background_compilers
+from pycutlass.runtime.compiling import BACKGROUND
 from pycutlass.torch.gradients import NoGradient
 from pycutlass.torch.recording import Recording
 from pycutlass.torch.script import Script
@@ -94,11 +94,7 @@ def _recorded(
 ) -> Script | None:
     result = recipe.compute(recording := Recording(), options, *tensors)
     kind = (recipe, options, tensors[0].dtype, tensors[1].shape, len(tensors), recording.driver)
-    if (
-        kind not in _compiled_ahead
-        and background_compilers()
-        and not recording.driver.info.emulated
-    ):
+    if kind not in _compiled_ahead and BACKGROUND.serves(recording.driver):
         _compiled_ahead.add(kind)
         for each in _at_other_rows(recipe, options, tensors) or [recording]:
             for work in each.works:
