@@ -36,11 +36,15 @@ def plan(a: Any, b: Any, c: Any = None, *, stream: Any = None, **arguments: Any)
 
 
 def _with_short_paths(general: "_GeneralPath") -> Callable[..., Any]:
+    from torch.compiler import disable, is_dynamo_compiling
+
     short_paths = general.short_paths
 
     def run(
         a: Any, b: Any, c: Any = None, *, out: Any = None, stream: Any = None, **changes: Any
     ) -> Any:
+        if is_dynamo_compiling():  # it must not trace addresses and launches
+            return disable(run)(a, b, c, out=out, stream=stream, **changes)
         found = short_paths[1 if out is None else 0]
         if found is not None and c is None and stream is None and not changes:
             path, others, packed = found

@@ -1,5 +1,6 @@
 """From an operation's arguments to its result: by a short path if one fits, or else by a Call."""
 
+import sys
 from typing import Any, NamedTuple
 
 from pycutlass.model.formulate.arguments import Formulator, Options
@@ -50,6 +51,8 @@ def described_call(
 def run(
     formulator: Formulator, values: dict[str, Any], options: tuple[Any, ...], stream: Any
 ) -> Any:
+    if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+        return torch.compiler.disable(run)(formulator, values, options, stream)
     arrays, key = tuple(values.values()), None
     if stream is None and type(arrays[0]) in _tensor_classes:
         try:

@@ -259,8 +259,13 @@ def test_all_works_when_pytorchs_private_names_have_moved(device):
     run_python(script, device)
 
 
-def test_a_compiled_function_may_call_gemm_itself(any_gpu):
-    compiled = torch.compile(lambda a, b: pycutlass.gemm(a, b) + 1, backend="eager")
-    for _ in range(4):
-        a, b = integers(6, 32, device=any_gpu), integers(16, 32, device=any_gpu).T
+@pytest.mark.parametrize("kind", ["gemm", "plan"])
+def test_a_compiled_function_may_call_the_library_itself(any_gpu, kind):
+    def operands():
+        return integers(6, 32, device=any_gpu), integers(16, 32, device=any_gpu).T
+
+    multiply = pycutlass.gemm if kind == "gemm" else pycutlass.plan(*operands())
+    torch.compiler.reset()
+    compiled = torch.compile(lambda a, b: multiply(a, b) + 1, backend="eager")
+    for a, b in [operands() for _ in range(5)]:
         assert torch.equal(compiled(a, b), exact(a, b) + 1)
