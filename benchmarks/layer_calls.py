@@ -14,7 +14,7 @@ import torch
 import pycutlass.torch
 
 _FEATURES = 1024  # small enough that the GPU keeps up
-_CALLS, _ROUNDS = 100, 15
+_CALLS, _ROUNDS, _CHAIN = 100, 15, 15
 _MOST_ROWS = 2 * _CALLS * _ROUNDS
 
 
@@ -24,6 +24,12 @@ def microseconds(layer: Any, inputs: Sequence[Any]) -> float:
     start = perf_counter()
     results = [layer(x) for x in inputs]
     return 1e6 * (perf_counter() - start) / len(results)
+
+
+def report(title: str, models: Sequence[Any], rounds: Sequence[Any], layers: int = 1) -> None:
+    times = [[microseconds(model, inputs) / layers for model in models] for inputs in rounds]
+    their_time, our_time = map(median, zip(*times, strict=True))
+    print(f"{title}: {our_time:.1f} µs beside {their_time:.1f}, or {their_time / our_time:.2f}")
 
 
 def main() -> None:
@@ -45,10 +51,9 @@ def main() -> None:
         "new addresses, and an M not seen before": lambda: [anywhere(next(unseen)) for _ in seen],
     }
     for title, make_inputs in kinds.items():
-        rounds = [make_inputs() for _ in range(_ROUNDS)]
-        times = [[microseconds(layer, inputs) for layer in (theirs, ours)] for inputs in rounds]
-        their_time, our_time = map(median, zip(*times, strict=True))
-        print(f"{title}: {our_time:.1f} µs beside {their_time:.1f}, or {their_time / our_time:.2f}")
+        report(title, (theirs, ours), [make_inputs() for _ in range(_ROUNDS)])
+    chains = [torch.compile(torch.nn.Sequential(*[layer] * _CHAIN)) for layer in (theirs, ours)]
+    report("compiled with no CUDA graph", chains, [[memory[:16]] * _CHAIN] * _ROUNDS, _CHAIN)
 
 
 if __name__ == "__main__":

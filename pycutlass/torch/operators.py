@@ -1,7 +1,7 @@
 """The library's functions as `torch.ops.pycutlass`, with the same names for their arguments."""
 
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -9,16 +9,12 @@ from typing import Any
 import torch
 
 import pycutlass
-from pycutlass.ops import conv, gated, grouped
-from pycutlass.ops.call import Call
-from pycutlass.ops.gemm import prepare
-from pycutlass.runtime.compiling import BACKGROUND
 from pycutlass.torch import fakes, inductor
 from pycutlass.torch.gradients import autograd_kernel
+from pycutlass.torch.products import PRODUCTS
 
 # `torch.library.custom_op` would cost the host some 45 µs more in each call.
 _LIBRARY = torch.library.Library("pycutlass", "FRAGMENT")
-_MOST_LAYERS = 256  # past this, the second operands are surely not weights
 
 # An operator's tensors cannot be keyword-only, so they all come first. There is no `kernel`,
 # because Inductor cannot lower an operator that has a keyword of that name.
@@ -54,16 +50,13 @@ _QUANTIZE = "(Tensor x, ScalarType? dtype=None) -> (Tensor, Tensor)"
 
 
 def register_operators() -> None:
-    _register("gemm", _GEMM, _compiling_ahead(pycutlass.gemm, prepare), fakes.gemm)
-    gated_gemm = _compiling_ahead(pycutlass.gated_gemm, gated.prepare)
-    _register("gated_gemm", _GATED_GEMM, gated_gemm, fakes.gated_gemm)
-    grouped_gemm = _compiling_ahead(pycutlass.grouped_gemm, grouped.prepare)
-    _register("grouped_gemm", _GROUPED_GEMM, grouped_gemm, fakes.grouped_gemm)
-    _register("conv2d", _CONV2D, _conv2d, fakes.conv2d)
-    _register("quantize", _QUANTIZE, _quantize, _fake_quantize)
+    schemas = _GEMM, _GATED_GEMM, _GROUPED_GEMM, _CONV2D
+    for (name, run), schema in zip(PRODUCTS.items(), schemas, strict=True):
+        _register(name, schema, run)
+    _register("quantize", _QUANTIZE, _quantize)
 
 
-def _register(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> None:
+def _register(name: str, schema: str, run: Callable[..., Any]) -> None:
     schema = " ".join(schema.split())
     names = re.findall(r"(?:Tensor|ScalarType)\?? (\w+)", schema)
 
@@ -78,6 +71,10 @@ def _register(name: str, schema: str, run: Callable[..., Any], fake: Callable[..
 
     def kernel(*tensors: Any, **options: Any) -> Any:
         return hidden()(*tensors, **options)
+
+    def fake(**arguments: Any) -> Any:
+        inductor.register_rewrites()  # if Inductor is to compile this, it has been imported by now
+        return getattr(fakes, name)(**arguments)
 
     def define(title: str, schema: str) -> Any:
         _LIBRARY.define(title + schema, tags=(torch.Tag.pt2_compliant_tag,))
@@ -104,42 +101,9 @@ def _register(name: str, schema: str, run: Callable[..., Any], fake: Callable[..
         )
 
 
-def _compiling_ahead(run: Callable[..., Any], prepare: Callable[..., Call]) -> Callable[..., Any]:
-    """The first call with a weight of some shape sends its other kernels to the background."""
-    seen: set[Hashable] = set()
-
-    def call(**arguments: Any) -> Any:
-        result = run(**arguments)
-        x, weight, *_ = arguments.values()
-        # One row is lowered apart from all other numbers of rows.
-        layer = (weight.shape, x.dtype, result.dtype, len(arguments), x.numel() == x.shape[-1])
-        if layer not in seen and len(seen) < _MOST_LAYERS:
-            seen.add(layer)
-            done = prepare(**arguments)
-            if BACKGROUND.serves(done.driver):
-                choices = done.lowering.choices_beside(done.choice)
-                BACKGROUND.compile(map(done.lowering.program, choices), done.driver)
-        return result
-
-    return call
-
-
 def _spelled(value: Any) -> Any:
     return str(value).removeprefix("torch.") if isinstance(value, torch.dtype) else value
 
 
-_convolve = _compiling_ahead(pycutlass.conv2d, conv.prepare)
-
-
-def _conv2d(padding: Any = (0, 0), **arguments: Any) -> Any:
-    # Detached, because autograd forbids in-place changes to a view that an operator returned.
-    return _convolve(**arguments, padding=fakes.padded_sides(padding)).detach()
-
-
 def _quantize(x: Any, dtype: Any = None) -> Any:
     return pycutlass.quantize(x, dtype or torch.int8)
-
-
-def _fake_quantize(x: Any, dtype: Any = None) -> Any:
-    inductor.register_rewrite()  # it needs Inductor, which is loaded by now if it is to be used
-    return fakes.quantize(x, dtype)

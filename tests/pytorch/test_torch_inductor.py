@@ -11,8 +11,8 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 from torch._inductor.utils import run_and_get_code  # noqa: E402
 
-from pycutlass.torch import convert  # noqa: E402
-from pycutlass.torch.inductor import quantize_with_torch  # noqa: E402
+from pycutlass.torch import GatedMLP, Linear, convert  # noqa: E402
+from pycutlass.torch.inductor.quantizing import quantize_with_torch  # noqa: E402
 
 
 def hard_rows(dtype, device):
@@ -99,8 +99,9 @@ def test_a_costly_activation_of_long_rows_goes_into_the_epilogue(device, model, 
     with torch.no_grad():
         results, (code,) = run_and_get_code(torch.compile(model, fullgraph=True), x)
     torch.testing.assert_close(results, model(x), rtol=0, atol=0.02)
-    assert re.findall(r"activation='(\w+)'", code) == [epilogue] * bool(epilogue)
-    assert code.count("= torch.ops.pycutlass._quantize_with_type_name") == 2
+    assert re.findall(r'"activation": "(\w+)"', code) == [epilogue] * bool(epilogue)
+    # Each layer is one call, which quantises too.
+    assert re.findall(r"= torch.ops.pycutlass.(\w+)", code) == ["_packed_call"] * 2
 
 
 def test_a_model_runs_in_the_compilers_own_graphs(cuda):
@@ -110,3 +111,17 @@ def test_a_model_runs_in_the_compilers_own_graphs(cuda):
         for _ in range(4):
             x = torch.randn(2, 3, 32, device=cuda)
             torch.testing.assert_close(fast(x), model(x), rtol=0, atol=0)
+
+
+def test_compiled_layers_take_the_short_path_at_any_rows(any_gpu, long_calls):
+    layers = (Linear.from_float(nn.Linear(32, 32, device=any_gpu)) for _ in range(3))
+    model = GatedMLP(*layers)
+    fast = torch.compile(model, fullgraph=True, dynamic=True)
+    with torch.no_grad():
+        for _ in range(2):  # PyTorch watches the first run's operators
+            fast(torch.randn(2, 3, 32, device=any_gpu))
+        long_calls.clear()
+        inputs = [torch.randn(batch, 5, 32, device=any_gpu) for batch in (2, 9)]
+        results = [fast(x) for x in inputs]
+        assert long_calls == []
+        torch.testing.assert_close(results, [model(x) for x in inputs], rtol=0, atol=0)

@@ -3,9 +3,7 @@
 A costly activation of long rows would be computed twice there, so it goes into gemm's epilogue.
 """
 
-import sys
 from contextlib import suppress
-from functools import cache
 from operator import getitem
 from typing import Any
 
@@ -15,7 +13,6 @@ from pycutlass.model.errors import Error
 from pycutlass.torch.gated_mlp import name_of
 from pycutlass.torch.int8_layer import FLOAT_TYPES
 
-_PASSES = "torch._inductor.fx_passes.post_grad"
 _LARGEST_CODE = 127
 # Inductor holds a row up to the first length in registers, and computes a longer one twice.
 # Past the second it takes several kernels, which are slower than ours.
@@ -28,22 +25,7 @@ _VIEWS = (_aten.view.default, _aten.reshape.default, _aten.permute.default, _ate
 _COSTLY = (_aten.erf.default, _aten.exp.default, _aten.sigmoid.default, _aten.tanh.default)
 
 
-def register_rewrite() -> None:
-    if _PASSES in sys.modules:
-        _register()
-
-
-@cache
-def _register() -> None:
-    """These names are private. Without them, `quantize` stays a kernel of its own."""
-    with suppress(ImportError, AttributeError, IndexError, TypeError):
-        from torch._inductor.pattern_matcher import CallFunctionVarArgs, register_graph_pattern
-
-        pattern = CallFunctionVarArgs(torch.ops.pycutlass._quantize_with_type_name.default)
-        register_graph_pattern(pattern, pass_dict=sys.modules[_PASSES].pass_patterns[0])(_rewrite)
-
-
-def _rewrite(match: Any, x: Any, dtype: str | None = None) -> None:
+def rewrite_quantize(match: Any, x: Any, dtype: str | None = None) -> None:
     node = match.output_node()
     alike = (user for user in x.users if (user.target, user.args) == (node.target, node.args))
     first = min(alike)  # Inductor visits the last one first
