@@ -7,11 +7,10 @@ from typing import Any
 import torch
 
 from pycutlass.model.formulate.arguments import Options
-from pycutlass.model.formulate.gated import formulate_gated
 from pycutlass.model.formulate.gemm import formulate
 from pycutlass.model.types import INT8
 from pycutlass.model.view import round_up
-from pycutlass.ops import conv, quantize
+from pycutlass.ops import conv, gated, quantize
 from pycutlass.ops.lowering import LoweredPass
 from pycutlass.ops.operands import describe, device_for, driver_for, operand_of
 from pycutlass.ops.request import Request, described_call, request_for
@@ -62,9 +61,8 @@ class Recording:
     def gemm(self, a: Any, b: Any, **arguments: Any) -> Any:
         return self._product(request_for(formulate, {"a": a, "b": b}, arguments))
 
-    def gated_gemm(self, x: Any, w_gate: Any, w_up: Any, **arguments: Any) -> Any:
-        required = {"x": x, "w_gate": w_gate, "w_up": w_up}
-        return self._product(request_for(formulate_gated, required, arguments))
+    def gated_gemm(self, *matrices: Any, activation: str = "silu", **arguments: Any) -> Any:
+        return self._product(gated.request(*matrices, activation=activation, **arguments))
 
     def conv2d(
         self, x: Any, w: Any, channels_last: bool, padding: Sequence[int], **arguments: Any

@@ -125,3 +125,26 @@ def test_compiled_layers_take_the_short_path_at_any_rows(any_gpu, long_calls):
         results = [fast(x) for x in inputs]
         assert long_calls == []
         torch.testing.assert_close(results, [model(x) for x in inputs], rtol=0, atol=0)
+
+
+def test_a_packed_call_keeps_each_option_and_each_default(any_gpu):
+    ops, scale = torch.ops.pycutlass, torch.rand(16, device=any_gpu) / 100
+    w, up = torch.randint(-9, 9, (2, 16, 32), dtype=torch.int8, device=any_gpu)
+    gated = {"w_gate": w.T, "w_up": up.T, "scale_gate": scale}
+    calls = [
+        lambda q, s, **rest: ops.gemm(q, w.T, scale_a=s, **rest),
+        lambda q, s, **rest: ops.gemm(q, w.T, scale_a=s, alpha=3, bias=scale, **rest),
+        lambda q, s, **rest: ops.gemm(q, w.T, scale_a=s, alpha=0.5, activation="relu", **rest),
+        lambda q, s, **rest: ops.gemm(q, w.T, scale, scale_a=s, beta=2, **rest),
+        lambda q, s, **rest: ops.gated_gemm(q, scale_x=s, **gated, **rest),
+        lambda q, s, **rest: ops.gated_gemm(q, scale_x=s, activation="tanh", **gated, **rest),
+    ]
+
+    def products(inputs):
+        pairs = zip(calls, inputs, strict=True)
+        return [call(*ops.quantize(x), out_dtype=torch.float32) for call, x in pairs]
+
+    fast = torch.compile(products, fullgraph=True, dynamic=False)
+    for _ in range(3):
+        inputs = [torch.randn(6, 32, device=any_gpu) for _ in calls]
+        torch.testing.assert_close(fast(inputs), products(inputs), rtol=0, atol=0)
