@@ -50,9 +50,10 @@ _QUANTIZE = "(Tensor x, ScalarType? dtype=None) -> (Tensor, Tensor)"
 
 
 def register_operators() -> None:
-    schemas = _GEMM, _GATED_GEMM, _GROUPED_GEMM, _CONV2D
-    for (name, run), schema in zip(PRODUCTS.items(), schemas, strict=True):
-        _register(name, schema, run)
+    _register("gemm", _GEMM, PRODUCTS["gemm"])
+    _register("gated_gemm", _GATED_GEMM, PRODUCTS["gated_gemm"])
+    _register("grouped_gemm", _GROUPED_GEMM, PRODUCTS["grouped_gemm"])
+    _register("conv2d", _CONV2D, PRODUCTS["conv2d"])
     _register("quantize", _QUANTIZE, _quantize)
 
 

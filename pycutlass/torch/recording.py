@@ -42,7 +42,7 @@ class Recording:
         lowering, shape = quantize.lowered(description, INT8, self.driver), x.shape
         codes = self.empty(x, shape, torch.int8)
         scales = self.empty(x, (*shape[:-1], 1), torch.float32)
-        words = {"x": word, "codes": codes.data_ptr(), "scales": scales.data_ptr()}
+        words = dict(zip(quantize.SLOTS, (word, codes.data_ptr(), scales.data_ptr()), strict=True))
         self.works.append(Work(lowering, None, scales.numel(), words))
         return codes, scales
 

@@ -10,10 +10,12 @@ from typing import Any
 import torch
 
 from pycutlass.model.errors import Error
+from pycutlass.model.types import INT8
+from pycutlass.planning.quantize import LARGEST_CODES
 from pycutlass.torch.gated_mlp import name_of
 from pycutlass.torch.int8_layer import FLOAT_TYPES
 
-_LARGEST_CODE = 127
+_LARGEST_CODE = LARGEST_CODES[INT8]
 # Inductor holds a row up to the first length in registers, and computes a longer one twice.
 # Past the second it takes several kernels, which are slower than ours.
 _HELD_ROW, _LONGEST_ROW = 1024, 16_384
