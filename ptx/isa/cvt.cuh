@@ -60,4 +60,10 @@ DEVICE Packed<T, 2> round_to_bytes(float first, float second) {
 DEVICE float fast_exp(float x) { return __expf(x); }
 DEVICE float fast_divide(float x, float y) { return __fdividef(x, y); }
 
+// Likewise, and 0 in place of a subnormal.
+DEVICE float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 }  // namespace pycutlass::isa

@@ -11,8 +11,8 @@ struct alignas(16) uint4 {
 
 #pragma GCC visibility push(default)
 extern "C" {
-float erff(float) noexcept;
 float expf(float) noexcept;
+float exp2f(float) noexcept;
 float tanhf(float) noexcept;
 float fabsf(float) noexcept;
 float fmaf(float, float, float) noexcept;
@@ -25,7 +25,6 @@ double fma(double, double, double) noexcept;
 #pragma GCC visibility pop
 
 // Without these, a float would be computed as a double and rounded twice.
-inline float erf(float x) { return erff(x); }
 inline float exp(float x) { return expf(x); }
 inline float tanh(float x) { return tanhf(x); }
 inline float fma(float a, float b, float c) { return fmaf(a, b, c); }

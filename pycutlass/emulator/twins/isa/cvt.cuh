@@ -31,6 +31,7 @@ DEVICE Packed<T, 2> round_to_bytes(float first, float second) {
 }
 
 DEVICE float fast_exp(float x) { return expf(x); }
+DEVICE float fast_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
 
 // The hardware multiplies by the reciprocal, and flushes a subnormal one to zero.
 DEVICE float fast_divide(float x, float y) {
