@@ -11,10 +11,11 @@ from pycutlass.bench.conv_case import ConvCase
 from pycutlass.bench.grouped_case import GroupedCase
 from pycutlass.bench.suites import HOST_SUITE, SUITES
 from pycutlass.bench.workload import Workload
-from pycutlass.model.formulate.arguments import Formulator, Options
+from pycutlass.model.formulate.arguments import Formulator
 from pycutlass.model.formulate.conv import Convolution
 from pycutlass.model.formulate.gemm import formulate
 from pycutlass.model.formulate.grouped import formulate_grouped
+from pycutlass.model.formulate.options import Options
 from pycutlass.model.problem import Problem
 from pycutlass.model.types import BFLOAT16, E4M3, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, DType
 from pycutlass.model.view import Argument, Number, View

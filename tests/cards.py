@@ -1,8 +1,8 @@
 """Real cards' descriptions, for planning and compiling without them."""
 
 from pycutlass.model.device import DeviceInfo
-from pycutlass.model.formulate.arguments import Options
 from pycutlass.model.formulate.gemm import formulate
+from pycutlass.model.formulate.options import Options
 from pycutlass.model.types import parse_type
 from pycutlass.model.view import View
 from pycutlass.planning.choose import choose

@@ -133,6 +133,10 @@ class MmaAtom {
     return accumulators_[row_slot / 2][column_slot / 2][row_slot % 2 * 2 + column_slot % 2];
   }
 
+  DEVICE Accumulator& accumulator(int row_slot, int column_slot) {
+    return accumulators_[row_slot / 2][column_slot / 2][row_slot % 2 * 2 + column_slot % 2];
+  }
+
   const int first_row, first_column, row_lane, column_lane;
 
  private:

@@ -119,6 +119,10 @@ class SimtAtom {
     return accumulators_[row_slot][column_slot];
   }
 
+  DEVICE Accumulator& accumulator(int row_slot, int column_slot) {
+    return accumulators_[row_slot][column_slot];
+  }
+
   const int first_row, first_column, row_lane, column_lane;
 
  private:

@@ -1,8 +1,7 @@
 // A warpgroup's tile on Hopper's tensor cores, fed straight from shared memory.
 #pragma once
-#include "core/numeric.cuh"
-#include "core/tile.cuh"
-#include "isa/wgmma.cuh"
+#include "atom/block_scaled.cuh"
+#include "atom/wgmma_descriptor.cuh"
 
 namespace pycutlass {
 
@@ -39,14 +38,16 @@ class WgmmaAtom {
   // Starts on `depth` blocks, each 128 bytes of K of A and then of B. `first` begins a new sum.
   // It calls `on_busy` once, with the stage before done with and the tensor cores at work.
   template <int depth, int a_bytes, int block_bytes, class Callback>
-  DEVICE void start(uint32 stage, bool first, Callback on_busy) {
+  DEVICE void start(const FullStage& full, bool first, Callback on_busy) {
+    const uint32 stage = full.address;
     if constexpr (alternates) {
-      multiply_beside_adding<depth, a_bytes, block_bytes>(stage, on_busy);
+      multiply_beside_adding<depth, a_bytes, block_bytes>(full, on_busy);
     } else if constexpr (Config::promote) {
 #pragma unroll
       for (int i = 0; i < depth * slabs; i += slabs_at_once) {
         const uint32 block = stage + i / slabs * block_bytes;
         multiply_and_add(block, block + a_bytes, i % slabs, [&] {
+          if (i % slabs == 0) factors_.load(*this, full.scales, i / slabs * 128);
           if (i + slabs_at_once == depth * slabs) on_busy();
         });
       }
@@ -73,7 +74,7 @@ class WgmmaAtom {
   static constexpr bool runs_behind = !Config::promote;
 
   DEVICE void finish() {
-    if constexpr (alternates) add(accumulators_[0], products_[1]);
+    if constexpr (alternates) add(0, products_[1]);
     if constexpr (runs_behind) {
       isa::wgmma_wait<0>();
 #pragma unroll
@@ -89,6 +90,7 @@ class WgmmaAtom {
     if constexpr (alternates) {
 #pragma unroll
       for (uint32& product : products_[1]) product = 0;
+      factors_ = {};
     }
   }
 
@@ -103,19 +105,6 @@ class WgmmaAtom {
   const int first_row, row_lane, column_lane;
 
  private:
-  // Tiles have TMA's swizzle of their lines' width. Where lines are values of K, there are 8,192
-  // bytes to every 64 rows. Only A has lines under 128 bytes: see load/tma_window_stream.cuh.
-  // Addresses and strides count in 16 bytes.
-  template <bool k_major, int line_bytes = 128>
-  static DEVICE uint64 descriptor(uint32 tile, int step) {
-    constexpr uint64 swizzle = uint64(128 / line_bytes / 2 + 1) << 62;
-    constexpr uint64 eight_lines = uint64(8 * line_bytes / 16) << 32;
-    constexpr uint32 next_rows = (k_major ? 1 : 8192 / 16) << 16;
-    const int byte = 32 * step % line_bytes, box = 32 * step / line_bytes;
-    const int offset = k_major ? box * Config::tile_m * line_bytes + byte : step * 16 * 128;
-    return swizzle | eight_lines | (next_rows + tile % (1 << 18) / 16 + offset / 16);
-  }
-
   template <int begin, int end>
   DEVICE void multiply(uint32 (&accumulators)[n / 2], uint32 a, uint32 b, int slab,
                        bool first) const {
@@ -123,8 +112,9 @@ class WgmmaAtom {
 #pragma unroll
     for (int step = begin; step < end; ++step) {
       isa::wgmma<A, B, n, !Config::a_k_major, !Config::b_k_major>(
-          accumulators, descriptor<Config::a_k_major, Config::a_line_bytes>(a, step),
-          descriptor<Config::b_k_major>(b, step), !first || step > 0);
+          accumulators,
+          wgmma_descriptor<Config::a_k_major, Config::a_line_bytes, Config::tile_m>(a, step),
+          wgmma_descriptor<Config::b_k_major>(b, step), !first || step > 0);
     }
   }
 
@@ -144,40 +134,44 @@ class WgmmaAtom {
     for (int i = 0; i < slabs_at_once; ++i) {
       i + 1 < slabs_at_once ? isa::wgmma_wait<1>() : isa::wgmma_wait<0>();
       isa::pin_registers(products[i]);
-      add(accumulators_[slab + i], products[i]);
+      add(slab + i, products[i]);
     }
   }
 
   // Each block is added up while the next is multiplied, the last one in the next stage. That one
   // must be done before this returns, or ptxas serialises every wgmma.
   template <int depth, int a_bytes, int block_bytes, class Callback>
-  DEVICE void multiply_beside_adding(uint32 stage, Callback on_busy) {
+  DEVICE void multiply_beside_adding(const FullStage& stage, Callback on_busy) {
     static_assert(depth % 2 == 0 && slabs == 1);
 #pragma unroll
     for (int i = 0; i < depth; ++i) {
-      const uint32 block = stage + i * block_bytes;
+      const uint32 block = stage.address + i * block_bytes;
       isa::wgmma_fence();
       multiply<0, steps>(products_[i % 2], block, block + a_bytes, 0, true);
       isa::wgmma_commit();
       if (i > 0) isa::wgmma_wait<1>();
       isa::pin_registers(products_[1 - i % 2]);
-      add(accumulators_[0], products_[1 - i % 2]);
+      add(0, products_[1 - i % 2]);
       isa::pin_registers(accumulators_[0]);
+      factors_.load(*this, stage.scales, i * 128);
     }
     on_busy();
     isa::wgmma_wait<0>();
     isa::pin_registers(products_[1]);
   }
 
-  static DEVICE void add(uint32 (&accumulators)[n / 2], const uint32 (&product)[n / 2]) {
+  DEVICE void add(int slab, const uint32 (&product)[n / 2]) {
 #pragma unroll
     for (int i = 0; i < n / 2; ++i) {
-      accumulators[i] = isa::bit_cast<uint32>(isa::bit_cast<float>(accumulators[i]) +
-                                              isa::bit_cast<float>(product[i]));
+      uint32& sum = accumulators_[slab][i];
+      sum = isa::bit_cast<uint32>(factors_.add(isa::bit_cast<float>(sum),
+                                               isa::bit_cast<float>(product[i]),
+                                               2 * slab + i / 2 % 2, i / 4 * 2 + i % 2));
     }
   }
 
   int first_slab_;
+  BlockFactors<Config, Rows, Columns> factors_;
   uint32 accumulators_[slabs][n / 2];
   uint32 products_[2][n / 2];  // if it alternates
 };

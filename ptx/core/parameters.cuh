@@ -81,7 +81,7 @@ struct Groups {
 // An epilogue's inputs are numbered by its expression: see pycutlass/model/epilogue.py.
 struct EpilogueParameters {
   Matrix out, tiles[1];
-  Vector vectors[9];
+  Vector vectors[10];
   Scalar scalars[1];
   int32 m, n, k;
   int32 out_overflows_l2;
@@ -96,9 +96,16 @@ struct SmRecord {
   }
 };
 
+// Scales and zero points that change along K. A row is a block of the operand's rows, and a column
+// a block of K.
+struct BlockScales {
+  Matrix a, weights[2], zero_points[2];
+};
+
 // A gated product has a second weight, a grouped one `groups` and a convolution `window`.
 struct MultistageParameters {
   Matrix a, weights[2];
+  BlockScales scales;
   Raster raster;
   EpilogueParameters epilogue;
   SmRecord record;
@@ -115,6 +122,7 @@ struct WarpSpecializedParameters {
   OperandMaps a_maps, weight_maps[2];
   TensorMap out_map;
   Matrix a, weights[2];
+  BlockScales scales;
   Raster raster;
   int32 prefetch_k, b_is_read_once;
   Placement placement;

@@ -128,7 +128,7 @@ class WarpEpilogue {
 
   DEVICE void send(const Subtile& subtile, int index) {
     store_.open();
-    if constexpr (Store::takes_squares) {
+    if constexpr (Store::takes_squares && !Config::converts_weights) {
       const uint32* lower = subtile + subtile_pairs / 2;
 #pragma unroll
       for (int i = 0; i < subtile_pairs / 2; i += 2) {

@@ -36,6 +36,12 @@ DEVICE void mbarrier_arrive_expecting(uint64* barrier, int bytes) {
       : "memory");
 }
 
+// Arrives once all of this thread's earlier cp.async copies have landed.
+DEVICE void mbarrier_arrive_after_copies(uint64* barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(barrier))
+               : "memory");
+}
+
 // Waits for the phase of this parity to end. On a new barrier, parity 1 has ended already.
 DEVICE void mbarrier_wait(uint64* barrier, int parity) {
   asm volatile(

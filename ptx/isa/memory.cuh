@@ -54,6 +54,13 @@ DEVICE void store_shared(void* target, T value) {
   *static_cast<Bits<sizeof(T)>*>(target) = bit_cast<Bits<sizeof(T)>>(value);
 }
 
+// For a value that the warp uses before it lets TMA overwrite it. That use orders the two, where
+// `load_shared` would need a proxy fence.
+template <class T>
+DEVICE T load_operand(const void* source) {
+  return load_shared<T>(source);
+}
+
 // A thread that has seen the flag raised also sees what was written before it was raised.
 DEVICE void raise_flag(uint64* flag, uint64 value) {
   asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(flag), "l"(value) : "memory");

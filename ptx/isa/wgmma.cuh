@@ -1,4 +1,4 @@
-// A warpgroup's asynchronous 64 x n product over 32 bytes of K, both operands in shared memory.
+// A warpgroup's asynchronous 64 x n product over 32 bytes of K. B is in shared memory.
 #pragma once
 #include "isa/memory.cuh"
 #include "isa/ptx_name.cuh"
@@ -34,16 +34,18 @@ struct WgmmaSum {
 
 // The trailing operands: floats take two signs, and 16-bit floats two transposes as well.
 template <class A, bool a_transposed, bool b_transposed>
-using WgmmaOptions =
+using SharedOptions =
     Choose<is_integer<A>, Text<' '>,
            Choose<sizeof(A) == 2,
                   Text<',', '1', ',', '1', ',', '0' + a_transposed, ',', '0' + b_transposed>,
                   Text<',', '1', ',', '1'>>>;
 
-// d = a b, plus d if `accumulate`. `a` and `b` are matrix descriptors; transposed means not
-// K-major. d holds int32 or float32 bits: n / 8 of mma.sync's d side by side, 16 rows to each warp.
-template <class A, class B, int n, bool a_transposed, bool b_transposed>
-DEVICE void wgmma(uint32 (&d)[n / 2], uint64 a, uint64 b, bool accumulate) {
+// Both forms of A are listed too, and comments hide the one that is not wanted.
+template <class A, class B, int n, bool a_in_registers, class Options>
+DEVICE void issue_wgmma(uint32 (&d)[n / 2], uint64 a, const uint32 (&a_words)[4], uint64 b,
+                        bool accumulate) {
+  using Open = Text<'/', '*'>;
+  using Close = Text<'*', '/'>;
   static_assert(n % (is_integer<A> ? 16 : 8) == 0 && n <= 256);
   uint32 hidden = 0;
   const auto at = [&](int i) -> uint32& { return i < n / 2 ? d[i] : hidden; };
@@ -66,7 +68,7 @@ DEVICE void wgmma(uint32 (&d)[n / 2], uint64 a, uint64 b, bool accumulate) {
       ",%104, %105, %106, %107 %162 ,%108, %109, %110, %111 %163"
       ",%112, %113, %114, %115 %164 ,%116, %117, %118, %119 %165"
       ",%120, %121, %122, %123 %166 ,%124, %125, %126, %127 /**/}"
-      ", %128, %129, p %167; }"
+      ", %168 %128 %169 {%171, %172, %173, %174} %170, %129, p %167; }"
       : "+r"(at(0)), "+r"(at(1)), "+r"(at(2)), "+r"(at(3)), "+r"(at(4)), "+r"(at(5)), "+r"(at(6)),
         "+r"(at(7)), "+r"(at(8)), "+r"(at(9)), "+r"(at(10)), "+r"(at(11)), "+r"(at(12)),
         "+r"(at(13)), "+r"(at(14)), "+r"(at(15)), "+r"(at(16)), "+r"(at(17)), "+r"(at(18)),
@@ -99,8 +101,27 @@ DEVICE void wgmma(uint32 (&d)[n / 2], uint64 a, uint64 b, bool accumulate) {
         "C"(Cut<n, 160>::text), "C"(Cut<n, 168>::text), "C"(Cut<n, 176>::text),
         "C"(Cut<n, 184>::text), "C"(Cut<n, 192>::text), "C"(Cut<n, 200>::text),
         "C"(Cut<n, 208>::text), "C"(Cut<n, 216>::text), "C"(Cut<n, 224>::text),
-        "C"(Cut<n, 232>::text), "C"(Cut<n, 240>::text), "C"(Cut<n, 248>::text),
-        "C"(WgmmaOptions<A, a_transposed, b_transposed>::text));
+        "C"(Cut<n, 232>::text), "C"(Cut<n, 240>::text), "C"(Cut<n, 248>::text), "C"(Options::text),
+        "C"(Choose<a_in_registers, Open, Text<' '>>::text),
+        "C"(Choose<a_in_registers, Close, Open>::text),
+        "C"(Choose<a_in_registers, Text<' '>, Close>::text), "r"(a_words[0]), "r"(a_words[1]),
+        "r"(a_words[2]), "r"(a_words[3]));
+}
+
+// d = a b, plus d if `accumulate`. `a` and `b` are matrix descriptors; transposed means not
+// K-major. d holds int32 or float32 bits: n / 8 of mma.sync's d side by side, 16 rows to each warp.
+template <class A, class B, int n, bool a_transposed, bool b_transposed>
+DEVICE void wgmma(uint32 (&d)[n / 2], uint64 a, uint64 b, bool accumulate) {
+  issue_wgmma<A, B, n, false, SharedOptions<A, a_transposed, b_transposed>>(d, a, {}, b,
+                                                                            accumulate);
+}
+
+// The same for 16-bit floats, with each warp's `a` as mma.sync has it, and a K-major `b`. Those
+// registers are read until the wait, so they must not change before it.
+template <class T, int n>
+DEVICE void wgmma(uint32 (&d)[n / 2], const uint32 (&a)[4], uint64 b, bool accumulate) {
+  static_assert(sizeof(T) == 2);
+  issue_wgmma<T, T, n, true, Text<',', '1', ',', '1', ',', '0'>>(d, 0, a, b, accumulate);
 }
 
 }  // namespace pycutlass::isa

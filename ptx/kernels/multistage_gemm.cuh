@@ -1,19 +1,20 @@
 // The simt and mma families: one tile a block, through the cp.async ring.
 #pragma once
+#include "atom/block_scaled.cuh"
 #include "atom/mma_sync.cuh"
 #include "atom/simt.cuh"
-#include "epilogue/clear.cuh"
 #include "epilogue/warp_epilogue.cuh"
+#include "load/strided_stream.cuh"
 #include "load/window_stream.cuh"
 #include "mainloop/multistage.cuh"
-#include "schedule/grouped.cuh"
-#include "schedule/raster.cuh"
+#include "schedule/one_tile.cuh"
 
 namespace pycutlass {
 
-template <class Config, class Atom>
+template <class Config, class Unscaled>
 struct MultistageGemm {
   using Parameters = MultistageParameters;
+  using Atom = Choose<StageScales<Config>::exist, BlockScaledAtom<Config, Unscaled>, Unscaled>;
   static constexpr int warps_across = Config::tile_n / Config::warp_n;
   static constexpr int warps = Config::tile_m / Config::warp_m * warps_across;
   static constexpr int threads = 32 * warps, blocks_per_sm = Config::blocks_per_sm;
@@ -23,7 +24,7 @@ struct MultistageGemm {
   using StreamA = Choose<Config::windowed, WindowStream<LayoutA, threads, Config::a_copy_bytes>,
                          StridedStream<LayoutA, threads, Config::a_copy_bytes>>;
   using StreamB = StridedStream<LayoutB, threads, Config::b_copy_bytes, Config::weights>;
-  using Streams = StreamPair<LayoutA, LayoutB, StreamA, StreamB>;
+  using Streams = StageStreams<Config, Atom, StreamA, StreamB, threads>;
   static_assert(Config::stages * Streams::stage_bytes <= Config::shared_bytes);
 
   // The epilogue takes over the ring's memory.
@@ -34,17 +35,8 @@ struct MultistageGemm {
   static_assert(sizeof(EpilogueMemory) <= Config::shared_bytes);
 
   static DEVICE void run(const Parameters& parameters) {
-    if constexpr (Config::grouped) {
-      // The grid has a block for as many tiles as any groups could make.
-      isa::wait_for_previous_kernel();
-      const GroupedSchedule<Config::tile_m, result_columns<Config>> at(parameters.groups);
-      if (at.has_work()) run_tile(parameters, at.tile(0));
-      if (at.has_unused_tile())
-        clear_tile<Config>(parameters.epilogue, at.tile(0), isa::thread_index(), threads);
-    } else {
-      run_tile(parameters, tile_of<Config::tile_m, result_columns<Config>>(parameters.raster,
-                                                                           isa::block_index()));
-    }
+    with_own_tile<Config, threads>(parameters,
+                                   [&](const Tile& tile) { run_tile(parameters, tile); });
   }
 
  private:
@@ -66,9 +58,12 @@ struct MultistageGemm {
     const EpilogueParameters& epilogue = parameters.epilogue;
     const uint32 warp = isa::thread_index() / 32;
     Atom atom(warp / warps_across * Config::warp_m, warp % warps_across * Config::warp_n);
-    Streams streams{stream_a(parameters, tile), stream_b(parameters, tile)};
+    Streams streams{stream_a(parameters, tile),
+                    stream_b(parameters, tile),
+                    {parameters.scales, epilogue, tile},
+                    tile.k_begin};
     isa::wait_for_previous_kernel();
-    run_multistage<Config::stages>(atom, streams, isa::shared_memory(), tile.k_length);
+    run_multistage<Config::stages>(atom, streams, isa::shared_memory(), tile.k_length, [] {});
     isa::let_next_kernel_start();
     if (isa::thread_index() == 0) parameters.record.write();
 

@@ -1,10 +1,11 @@
 // The wgmma family: persistent blocks whose warps each keep to one job.
 //
-// The first one or two warps are producers, which fill the ring, and the rest of their warpgroup
-// stages each tile's scales and biases. The other warpgroups multiply and store. They are one
-// consumer that works on every tile (cooperative), or two that take tiles in turn, one storing
-// while the other multiplies (ping-pong).
+// The first one or two warps are producers, which fill the ring. The next brings any block scales,
+// and the rest of their warpgroup stages each tile's vectors. The other warpgroups multiply and
+// store. They are one consumer that works on every tile (cooperative), or two that take tiles in
+// turn, one storing while the other multiplies (ping-pong).
 #pragma once
+#include "atom/weight_only_wgmma.cuh"
 #include "atom/wgmma.cuh"
 #include "epilogue/clear.cuh"
 #include "epilogue/warp_epilogue.cuh"
@@ -22,14 +23,17 @@ struct WgmmaGemm {
   static constexpr int threads = 128 * (1 + Config::warpgroups);
   static constexpr int blocks_per_sm = Config::blocks_per_sm;
   static constexpr int cluster_blocks = Config::cluster_m * Config::cluster_n;
-  static constexpr int producers = Config::producers, vector_threads = 128 - 32 * producers;
+  static constexpr int producers = Config::producers, scale_warps = StageScales<Config>::exist;
+  static constexpr int vector_threads = 128 - 32 * (producers + scale_warps);
   static constexpr int loading_registers = Config::warpgroups == 2 ? 40 : 32;
   static constexpr int multiplying_registers = Config::warpgroups == 2 ? 232 : 160;
 
   // A tile of fewer than 64 rows still multiplies 64. The extra ones read on into the ring and
   // are thrown away, which costs less than loading them.
-  static constexpr int slabs = ceil_div(Config::tile_m, 16 * consumer_warps);
-  using Atom = WgmmaAtom<Config, slabs>;
+  static constexpr int slab_side = Config::converts_weights ? Config::tile_n : Config::tile_m;
+  static constexpr int slabs = ceil_div(slab_side, 16 * consumer_warps);
+  using Atom = Choose<Config::converts_weights, WeightOnlyWgmmaAtom<Config, slabs>,
+                      WgmmaAtom<Config, slabs>>;
   using Schedule =
       Choose<Config::grouped,
              GroupedSchedule<Config::tile_m, result_columns<Config>, Config::cluster_n>,
@@ -41,12 +45,12 @@ struct WgmmaGemm {
     Vectors vectors;
     uint64 vectors_full, vectors_empty, turn;
   };
-  static constexpr int storing_warps = consumers * least(+consumer_warps, Config::tile_m / 16);
+  static constexpr int storing_warps = consumers * least(+consumer_warps, slab_side / 16);
   static constexpr int stages = Config::stages;
   using Ring = TmaRing<Config, stages>;
 
   struct Memory {
-    char ring[stages * Stage::bytes];
+    char ring[ceil_div(stages * (Stage::bytes + Stage::scale_bytes), 1024) * 1024];
     char staging[storing_warps][Config::staging_bytes];
     Consumer consumer[consumers];
     RingBarriers<stages> barriers;
@@ -54,7 +58,7 @@ struct WgmmaGemm {
   static_assert((!Config::grouped || Config::cluster_m == 1) &&
                 (!Config::windowed || Config::cluster_n == 1));
   static_assert(sizeof(Memory) <= Config::shared_bytes);
-  static_assert(Config::tile_m >= 64 ||
+  static_assert(slab_side >= 64 ||
                 (consumers == 1 &&
                  Stage::block_bytes + sizeof(Memory) - sizeof(Memory::ring) >= 64 * 128));
 
@@ -75,6 +79,8 @@ struct WgmmaGemm {
           produce<producers == 1 ? Operands::both : Operands::b>(parameters, memory);
       } else if (warp < producers) {
         if (isa::elect_one()) produce<Operands::a>(parameters, memory);
+      } else if (warp < producers + scale_warps) {
+        produce_scales(parameters, memory);
       } else {
         if constexpr (Vectors::needed) stage_vectors(parameters, memory);
         if constexpr (Config::grouped) clear_unused_rows(parameters);
@@ -87,7 +93,7 @@ struct WgmmaGemm {
 
  private:
   static DEVICE int rank() { return cluster_blocks > 1 ? isa::cluster_rank() : 0; }
-  static DEVICE int vector_thread() { return isa::thread_index() - 32 * producers; }
+  static DEVICE int vector_thread() { return isa::thread_index() + vector_threads - 128; }
 
   static DEVICE Schedule first_item(const Parameters& parameters) {
     if constexpr (Config::grouped) {
@@ -153,14 +159,14 @@ struct WgmmaGemm {
     b.prefetch_map();
 #pragma unroll 1
     for (int k = 0; k < least(parameters.prefetch_k, tile.k_length); k += Stage::block_k) {
-      b.prefetch(tile.k_begin + k);
+      if (Stage::b_depth == Stage::depth || k % Config::tile_k == 0) b.prefetch(tile.k_begin + k);
       if (!parameters.b_is_read_once) a.prefetch(tile.k_begin + k);
     }
     if constexpr (Config::store_width >= StoreWidth::tma) isa::tma_prefetch_map(parameters.out_map);
   }
 
   static DEVICE void init_barriers(Memory& memory) {
-    memory.barriers.init(producers, consumer_warps * cluster_blocks);
+    memory.barriers.init(producers + 32 * scale_warps, consumer_warps * cluster_blocks);
 #pragma unroll
     for (Consumer& consumer : memory.consumer) {
       isa::mbarrier_init(&consumer.vectors_full, vector_threads);
@@ -183,6 +189,15 @@ struct WgmmaGemm {
     // No sooner, or the next kernel's prefetches would compete with these loads.
     isa::let_next_kernel_start();
     if constexpr (cluster_blocks > 1) ring.wait_until_drained();
+  }
+
+  static DEVICE void produce_scales(const Parameters& parameters, Memory& memory) {
+    Ring ring(memory.ring, memory.barriers);
+    for_each_item(parameters, [&](const Schedule& at, int, int) {
+      const Tile tile = at.tile(rank());
+      ring.produce_scales({parameters.scales, parameters.epilogue, tile}, tile);
+    });
+    isa::cp_async_wait_all();
   }
 
   static DEVICE void stage_vectors(const Parameters& parameters, Memory& memory) {

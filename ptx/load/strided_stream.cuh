@@ -15,12 +15,15 @@ class StridedStream {
   static constexpr int element_bytes = sizeof(typename Layout::Element);
   static constexpr int chunks = Layout::line_bytes / copy_bytes;
   static constexpr int lines_per_pass = threads / chunks;
-  static constexpr int passes = Layout::lines / lines_per_pass;
+  static constexpr int passes = ceil_div(Layout::lines, lines_per_pass);
   static constexpr auto cache = copy_bytes == 16 ? isa::Cache::global : isa::Cache::all;
-  static_assert(threads % chunks == 0 && Layout::lines % lines_per_pass == 0);
+  static constexpr bool has_idle_threads = Layout::lines % lines_per_pass;  // in the last pass
+  static_assert(threads % chunks == 0 && (!has_idle_threads || (Layout::k_major && matrices == 1)));
   static_assert(matrices == 1 || (Layout::k_major && lines_per_pass % (8 * matrices) == 0));
 
  public:
+  static constexpr int bytes = Layout::bytes;
+
   // Which of them this thread reads.
   static DEVICE int own_matrix() { return uint32(isa::thread_index()) / chunks / 8 % matrices; }
 
@@ -39,6 +42,7 @@ class StridedStream {
 #pragma unroll
     for (int pass = 0; pass < passes; ++pass) {
       const int line = pass * lines_per_pass;
+      if (has_idle_threads && line_ + line >= Layout::lines) break;
       const int valid = Layout::k_major ? (line / matrices < inside_ ? bytes_before(k_left) : 0)
                                         : (line_ + line < k_left ? inside_ : 0);
       isa::cp_async_zero_fill<copy_bytes, cache>(target(stage, line),
@@ -63,6 +67,19 @@ class StridedStream {
     if (part == parts - 1) source_ += tile_stride();
   }
 
+  // Asks L2 for the first `k` values of a K-major operand.
+  DEVICE void prefetch(int k) const {
+#pragma unroll
+    for (int pass = 0; pass < passes; ++pass) {
+      const int line = pass * lines_per_pass;
+      if (line >= inside_) break;
+#pragma unroll 1
+      for (int byte = byte_ / copy_bytes * 128; byte < k * element_bytes; byte += chunks * 128) {
+        isa::prefetch_to_l2(source_ - byte_ + line * pitch_ + byte);
+      }
+    }
+  }
+
  private:
   DEVICE int source_line() const {
     return matrices == 1 ? line_ : line_ / (8 * matrices) * 8 + line_ % 8;
@@ -82,24 +99,6 @@ class StridedStream {
   int64 pitch_;
   const char* source_;
   int inside_;  // K-major: lines before the edge. Otherwise: this chunk's bytes before it.
-};
-
-// A and B, advancing together. A stage holds A's tile and then B's.
-template <class LayoutA, class LayoutB, class StreamA, class StreamB>
-struct StreamPair {
-  static constexpr int stage_bytes = LayoutA::bytes + LayoutB::bytes;
-
-  StreamA a;
-  StreamB b;
-
-  DEVICE void fetch_partial(char* stage, int tiles_ahead, int k_left) const {
-    a.fetch_partial(stage, tiles_ahead, k_left);
-    b.fetch_partial(stage + LayoutA::bytes, tiles_ahead, k_left);
-  }
-  DEVICE void fetch(char* stage, int part, int parts, bool wanted) {
-    a.fetch(stage, part, parts, wanted);
-    b.fetch(stage + LayoutA::bytes, part, parts, wanted);
-  }
 };
 
 }  // namespace pycutlass

@@ -1,4 +1,4 @@
-// One operand's blocks, each 128 bytes of K deep, on their way into the ring by TMA.
+// One operand's blocks, each a line of K deep, on their way into the ring by TMA.
 #pragma once
 #include "core/numeric.cuh"
 #include "core/parameters.cuh"
@@ -10,14 +10,14 @@ namespace pycutlass {
 // are values of K. When `sharers` blocks of a cluster need the same data, each loads its share of
 // every box's lines and sends it to all. The swizzle follows shared addresses, so a share may start
 // at any line.
-template <class T, int rows, bool k_major, int sharers>
+template <class T, int rows, bool k_major, int sharers, int line_bytes = 128>
 class TmaStream {
   static constexpr int boxes = k_major ? 1 : rows / 64;
   static constexpr int share_lines = (k_major ? rows : 64) / sharers;
   static_assert(rows % 8 == 0 && (k_major || (sizeof(T) == 2 && rows % 64 == 0)));
 
  public:
-  static constexpr int block_bytes = rows * 128;
+  static constexpr int block_bytes = rows * line_bytes;
 
   // TMA fills rows past the edge far more slowly than it loads them. They reach only results that
   // are never stored, so a K-major share stops at the edge, by way of a shorter box.
@@ -31,13 +31,13 @@ class TmaStream {
         eviction_(eviction) {}
 
   // What lands in each block, from all the sharers.
-  DEVICE int bytes() const { return inside_ * 128; }
+  DEVICE int bytes() const { return inside_ * line_bytes; }
 
   DEVICE void fetch(char* block, int k, uint64* barrier) const {
     if (is_empty()) return;
 #pragma unroll
     for (int box = 0; box < boxes; ++box) {
-      char* target = block + (box * 64 + first_line_) * 128;
+      char* target = block + (box * 64 + first_line_) * line_bytes;
       if constexpr (sharers > 1) {
         isa::tma_load_multicast(target, map_, origin(box, k), barrier, (1 << sharers) - 1,
                                 eviction_);

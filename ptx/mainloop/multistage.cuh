@@ -1,12 +1,39 @@
 // Global memory, through a ring of shared-memory stages, into double-buffered register fragments.
 #pragma once
-#include "load/strided_stream.cuh"
+#include "load/scale_stream.cuh"
 
 namespace pycutlass {
 
-// Adds `k_length` values of K into the atom. On return the ring is free for other use.
-template <int stages, class Atom, class Streams>
-DEVICE void run_multistage(Atom& atom, Streams& streams, char* ring, int k_length) {
+// A, B and any block scales, advancing together. A stage holds them in that order.
+template <class Config, class Atom, class StreamA, class StreamB, int threads>
+struct StageStreams {
+  static constexpr int b_at = Atom::LayoutA::bytes, scales_at = b_at + StreamB::bytes;
+  static constexpr int stage_bytes = scales_at + StageScales<Config>::bytes;
+
+  StreamA a;
+  StreamB b;
+  ScaleStream<Config, threads> scales;
+  int k;
+
+  DEVICE void fetch_partial(char* stage, int tiles_ahead, int k_left) const {
+    a.fetch_partial(stage, tiles_ahead, k_left);
+    b.fetch_partial(stage + b_at, tiles_ahead, k_left);
+    scales.fetch(stage + scales_at, k + tiles_ahead * Config::tile_k);
+  }
+  DEVICE void fetch(char* stage, int part, int parts, bool wanted) {
+    a.fetch(stage, part, parts, wanted);
+    b.fetch(stage + b_at, part, parts, wanted);
+    if (part < parts - 1) return;
+    if (wanted) scales.fetch(stage + scales_at, k);
+    k += Config::tile_k;
+  }
+};
+
+// Adds `k_length` values of K into the atom, and calls `meanwhile` while the first stages load. On
+// return the ring is free for other use.
+template <int stages, class Atom, class Streams, class Callback>
+DEVICE void run_multistage(Atom& atom, Streams& streams, char* ring, int k_length,
+                           Callback meanwhile) {
   constexpr int tile_k = Atom::LayoutA::k, steps = Atom::steps;
   constexpr int stage_bytes = Streams::stage_bytes;
   static_assert(stages >= 2 && steps % 2 == 0);
@@ -21,6 +48,7 @@ DEVICE void run_multistage(Atom& atom, Streams& streams, char* ring, int k_lengt
     isa::cp_async_commit_group();
   }
 
+  meanwhile();
   isa::cp_async_wait_group<stages - 2>();
   isa::sync_block();
   int reading = 0, filling = (stages - 1) * stage_bytes;
@@ -44,6 +72,7 @@ DEVICE void run_multistage(Atom& atom, Streams& streams, char* ring, int k_lengt
         streams.fetch(ring + filling, step, steps - 1, tiles_left >= stages - 1);
       atom.multiply(fragments[step % 2]);
     }
+    if constexpr (requires { atom.end_stage(); }) atom.end_stage();
   }
   isa::cp_async_wait_all();
   isa::sync_block();

@@ -1,37 +1,44 @@
 // One or two threads fill a ring of stages by TMA, and warpgroups drain it by wgmma. Each stage has
 // two mbarriers: `full` when its bytes have landed, `empty` when every warp that reads it is done.
 #pragma once
-#include "core/numeric.cuh"
-#include "core/tile.cuh"
+#include "atom/wgmma_descriptor.cuh"
 #include "isa/mbarrier.cuh"
-#include "load/tma_stream.cuh"
+#include "load/code_stream.cuh"
+#include "load/scale_stream.cuh"
 #include "load/tma_window_stream.cuh"
 
 namespace pycutlass {
 
+// A stage has `depth` blocks, each of A and then of B. A narrow weight has just one, after all of
+// A's.
 template <class Config>
 struct StageShape {
   using StreamA =
       Choose<Config::windowed,
              TmaWindowStream<typename Config::A, Config::tile_m, Config::a_line_bytes>,
              TmaStream<typename Config::A, Config::tile_m, Config::a_k_major, Config::cluster_n>>;
-  using WeightStream =
-      TmaStream<typename Config::B, result_columns<Config>, Config::b_k_major, Config::cluster_m>;
+  using WeightStream = Choose<
+      Config::converts_weights, TmaCodeStream<Config>,
+      TmaStream<typename Config::B, result_columns<Config>, Config::b_k_major, Config::cluster_m>>;
   using StreamB = Choose<Config::weights == 2, TmaGatedStream<WeightStream>, WeightStream>;
   static constexpr int block_k = 128 / sizeof(typename Config::A);
   static constexpr int depth = Config::tile_k / block_k;
-  static constexpr int block_bytes = StreamA::block_bytes + StreamB::block_bytes;
-  static constexpr int bytes = depth * block_bytes;
+  static constexpr int b_depth = Config::converts_weights ? 1 : depth;
+  static constexpr int b_at = depth / b_depth * StreamA::block_bytes;
+  static constexpr int block_bytes =
+      StreamA::block_bytes + (Config::converts_weights ? 0 : StreamB::block_bytes);
+  static constexpr int bytes = depth * StreamA::block_bytes + b_depth * StreamB::block_bytes;
+  static constexpr int scale_bytes = StageScales<Config>::bytes;  // kept after the last stage
 };
 
 template <int stages>
 struct RingBarriers {
   uint64 full[stages], empty[stages];
 
-  DEVICE void init(int producers, int reading_warps) {
+  DEVICE void init(int producing_threads, int reading_warps) {
 #pragma unroll 1
     for (int stage = 0; stage < stages; ++stage) {
-      isa::mbarrier_init(&full[stage], producers);
+      isa::mbarrier_init(&full[stage], producing_threads);
       isa::mbarrier_init(&empty[stage], reading_warps);
     }
   }
@@ -57,16 +64,29 @@ class TmaRing {
     constexpr bool loads_a = operands != Operands::b, loads_b = operands != Operands::a;
 #pragma unroll 1
     for (int k = tile.k_begin; k < tile.k_begin + tile.k_length; k += Config::tile_k) {
-      uint64* full = claim(Stage::depth * (loads_a * a.bytes() + loads_b * b.bytes()));
+      uint64* full =
+          claim(loads_a * Stage::depth * a.bytes() + loads_b * Stage::b_depth * b.bytes());
       // Ahead of the loop, the compiler would put the tile's arithmetic after this wait.
       if (k == tile.k_begin) isa::wait_for_previous_kernel();
 #pragma unroll
       for (int i = 0; i < Stage::depth; ++i) {
         char* block = ring_ + stage_ * Stage::bytes + i * Stage::block_bytes;
-        if constexpr (loads_b)
-          b.fetch(block + Stage::StreamA::block_bytes, k + i * Stage::block_k, full);
+        if (loads_b && i < Stage::b_depth)
+          b.fetch(block + Stage::b_at, k + i * Stage::block_k, full);
         if constexpr (loads_a) a.fetch(block, k + i * Stage::block_k, full);
       }
+      advance();
+    }
+  }
+
+  // For a whole warp. Each lane arrives at `full` when its own copies have landed.
+  DEVICE void produce_scales(const ScaleStream<Config, 32>& stream, const Tile& tile) {
+    isa::wait_for_previous_kernel();
+#pragma unroll 1
+    for (int k = tile.k_begin; k < tile.k_begin + tile.k_length; k += Config::tile_k) {
+      isa::mbarrier_wait(&barriers_.empty[stage_], lap_ ^ 1);
+      stream.fetch(scales(stage_), k);
+      isa::mbarrier_arrive_after_copies(&barriers_.full[stage_]);
       advance();
     }
   }
@@ -92,7 +112,9 @@ class TmaRing {
       const int current = stage_;
       if (!is_full) isa::mbarrier_wait(&barriers_.full[stage_], lap_);
       atom.template start<Stage::depth, Stage::StreamA::block_bytes, Stage::block_bytes>(
-          isa::shared_address(ring_) + current * Stage::bytes, first, [&] {
+          {isa::shared_address(ring_) + current * Stage::bytes, ring_ + current * Stage::bytes,
+           scales(current)},
+          first, [&] {
             if constexpr (Atom::runs_behind) {
               if (!first) release(previous);
             } else {
@@ -130,6 +152,10 @@ class TmaRing {
   }
 
  private:
+  DEVICE char* scales(int stage) const {
+    return ring_ + stages * Stage::bytes + stage * Stage::scale_bytes;
+  }
+
   // Waits until the stage is free, and returns the barrier that now expects these bytes.
   DEVICE uint64* claim(int bytes) {
     isa::mbarrier_wait(&barriers_.empty[stage_], lap_ ^ 1);

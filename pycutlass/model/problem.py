@@ -1,7 +1,8 @@
 """A product in one canonical form, whatever shapes and options the call had."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 from math import prod
 
 from pycutlass.model.epilogue import Axis, Epilogue
@@ -32,6 +33,10 @@ class Problem:
     @property
     def is_plain(self) -> bool:
         return len(self.weights) == 1 and not (self.ends or self.a.window)
+
+    @property
+    def can_swap(self) -> bool:
+        return self.is_plain and not self.b.format.is_converted
 
     @property
     def m(self) -> int:
@@ -82,8 +87,12 @@ class Problem:
             window = replace(window, image=window.image.at(index).with_axis(0))
         return replace(part, a=replace(part.a, window=window))
 
+    def parts(self) -> Iterator["Problem"]:
+        """Kernels walk two batch dimensions. Any more are walked here."""
+        return map(self.at, product(*map(range, self.batch[:-2])))
+
     def swapped(self) -> "Problem":
-        """The same work as the transposed product. It must be plain."""
+        """The same work as the transposed product, if it `can_swap`."""
         out, epilogue = self.out.transposed(), self.epilogue.transposed()
         return Problem(self.b, (self.a,), out, epilogue, self.fast_accum)
 
@@ -101,10 +110,10 @@ class Problem:
         return problem.with_views(lambda view: view.permuted(*order, -2, -1))
 
     def _weight_views(self) -> list[View]:
-        return [view for weight in self.weights for view in (weight.view, weight.sums) if view]
+        return [view for weight in self.weights for view in weight.views]
 
     def _with_batches_merged(self, axis: int) -> "Problem":
-        views = (self.a.view, *self._weight_views(), *self.result_shaped())
+        views = (*self.a.views, *self._weight_views(), *self.result_shaped())
         can_merge = all(view.can_merge(axis) for view in views)
         return self.with_views(lambda view: view.merged(axis)) if can_merge else self
 
@@ -116,7 +125,7 @@ class Problem:
             axis < 0
             or any(view.strides[axis] for view in by_column)
             or self.batch[axis] * self.m > LARGEST_DIMENSION
-            or not all(view.can_merge(axis) for view in (self.a.view, *self.result_shaped()))
+            or not all(view.can_merge(axis) for view in (*self.a.views, *self.result_shaped()))
         ):
             return self
         return self.with_last_batch_in_rows()

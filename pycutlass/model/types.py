@@ -15,9 +15,14 @@ FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("float16", "float32", "float64"))
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 E4M3: DType = np.dtype(ml_dtypes.float8_e4m3fn)
 E5M2: DType = np.dtype(ml_dtypes.float8_e5m2)
+INT4: DType = np.dtype(ml_dtypes.int4)
+UINT4: DType = np.dtype(ml_dtypes.uint4)
 
+NIBBLES = (INT4, UINT4)  # only `pack` makes them, two to a byte
+HALVES = (FLOAT16, BFLOAT16)
 BYTE_INTEGERS: tuple[DType, ...] = (INT8, UINT8)
 FLOAT8S = (E4M3, E5M2)
+NARROW_WEIGHTS = (*NIBBLES, *BYTE_INTEGERS, *FLOAT8S)
 INPUT_TYPES: tuple[DType, ...] = (*BYTE_INTEGERS, FLOAT16, BFLOAT16, *FLOAT8S, FLOAT32, FLOAT64)
 RESULT_TYPES: tuple[DType, ...] = (INT32, *INPUT_TYPES)
 INTEGER_TYPES: tuple[DType, ...] = (*BYTE_INTEGERS, INT16, INT32, INT64)
@@ -29,7 +34,11 @@ _SHORT_NAMES = {"float8_e4m3": E4M3, "e4m3": E4M3, "e5m2": E5M2}
 
 
 def is_integer(dtype: DType) -> bool:
-    return dtype.kind in "iu"
+    return dtype.kind in "iu" or dtype in NIBBLES
+
+
+def is_weight_only(a: DType, b: DType) -> bool:
+    return a in HALVES and b in NARROW_WEIGHTS
 
 
 def accumulator_type(dtype: DType) -> DType:

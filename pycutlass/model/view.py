@@ -35,6 +35,15 @@ class Number(NamedTuple):
     is_one: bool
 
 
+class Packing(NamedTuple):
+    """What a packed weight holds beside its codes. Each lies as it would be passed with `block`."""
+
+    scale: "View | None" = None  # for each column
+    block: tuple[int, int] | None = None
+    block_scale: "View | None" = None
+    zero_point: "View | None" = None
+
+
 @dataclass(frozen=True)
 class View:
     """An array that starts `offset` bytes past the address that `slot` will hold.
@@ -49,6 +58,7 @@ class View:
     slot_alignment: int = WIDEST_ACCESS
     offset: int = 0
     is_padded: bool = False  # its rows may be read on to the next multiple of 16 bytes
+    packing: Packing | None = None
 
     def __post_init__(self) -> None:
         strides = zip(self.shape, self.strides, strict=True)

@@ -37,7 +37,9 @@ def with_any_rows(
             row_stride = strides[0] if len(leading) == 1 else _row_stride(leading, strides)
             # A stride that a size of 1 leaves unused may still differ from call to call.
             step = strides[-1] if shape[-1] > 1 else 0
-            if not 0 <= step < row_stride:
+            if names[index] in _ROW_VECTORS and 0 < row_stride == step / prod(leading):
+                step = ANY_ROWS * row_stride  # block scales, one whole column after another
+            elif not 0 <= step < row_stride:
                 return None
             erased[index] = (kind, dtype, (ANY_ROWS, shape[-1]), (row_stride, step), place, skew)
         elif shape == leading and len(shape) == 1 and names[index] in _ROW_VECTORS:

@@ -44,7 +44,9 @@ class Overlaps:
         # For each input, how far after `out` it may start and still overlap, and safely.
         self._inputs: list[tuple[str, int, range, int | None]] = []
         for name, view in operands.items():
-            if name != "out" and isinstance(view, View) and view.size and out.size:
+            if name == "out" or not isinstance(view, View) or view.packing:  # its memory is ours
+                continue
+            if view.size and out.size:
                 first, last = span_at(view, rows)
                 is_twin = name == "c" and (last - first, view.strides) == (
                     stop - start,

@@ -6,10 +6,11 @@ from math import prod
 from typing import Any
 
 from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
-from pycutlass.model.formulate.arguments import Formulator, Options
+from pycutlass.model.formulate.arguments import Formulator
 from pycutlass.model.formulate.gated import formulate_gated
 from pycutlass.model.formulate.gemm import formulate
 from pycutlass.model.formulate.grouped import formulate_grouped
+from pycutlass.model.formulate.options import Options
 from pycutlass.model.problem import Problem
 from pycutlass.model.types import UINT8
 from pycutlass.ops.any_rows import with_any_rows

@@ -16,6 +16,8 @@ def gated_gemm(
     scale_x: Any = None,
     scale_gate: Any = None,
     scale_up: Any = None,
+    block_x: tuple[int, int] | None = None,
+    block_w: tuple[int, int] | None = None,
     bias_gate: Any = None,
     bias_up: Any = None,
     out_scale: Any = None,

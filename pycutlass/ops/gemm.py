@@ -3,10 +3,10 @@
 from typing import Any
 
 from pycutlass.model.errors import ArgumentTypeError
-from pycutlass.model.formulate.arguments import Options
 from pycutlass.model.formulate.gemm import formulate
+from pycutlass.model.formulate.options import Options
 from pycutlass.ops.call import Call
-from pycutlass.ops.operands import as_array, as_number
+from pycutlass.ops.operands import as_array, as_block, as_number
 from pycutlass.ops.request import described_call, run
 
 _OPTIONAL_OPERANDS = (
@@ -24,6 +24,8 @@ def gemm(
     beta: float = 1,
     scale_a: Any = None,
     scale_b: Any = None,
+    block_a: tuple[int, int] | None = None,
+    block_b: tuple[int, int] | None = None,
     zero_point_a: Any = None,
     zero_point_b: Any = None,
     bias: Any = None,
@@ -46,11 +48,25 @@ def gemm(
         d   = convert(y / out_scale) + out_zero_point
 
     `scale_a` and `zero_point_a` are one value or one a row; `scale_b`, `zero_point_b` and `bias`
-    are one value or one a column. The result is `out`, or else a new array of the same kind as
-    `a`. docs/api.md has every rule.
+    are one value or one a column. With `block_a` or `block_b`, that many rows and columns of the
+    operand share a scale. `b` may be narrower than a 16-bit `a`. The result is `out`, or else a new
+    array of the same kind as `a`. docs/api.md has every rule.
     """
     optional = (scale_a, scale_b, zero_point_a, zero_point_b, bias, out_scale, out_zero_point, out)
-    options = (activation, out_dtype, allow_tf32, fast_accum, batch_invariant, kernel, device)
+    if block_a is not None or block_b is not None:
+        block_a, block_b = as_block(block_a), as_block(block_b)
+    options = (
+        activation,
+        out_dtype,
+        allow_tf32,
+        fast_accum,
+        batch_invariant,
+        block_a,
+        block_b,
+        None,
+        kernel,
+        device,
+    )
     return run(formulate, _operands(a, b, c, alpha, beta, optional), options, stream)
 
 
@@ -79,8 +95,9 @@ def split_arguments(
         raise ArgumentTypeError(f"{min(unknown)} is not one of gemm's arguments")
     optional = tuple(arguments.get(name) for name in _OPTIONAL_OPERANDS)
     values = _operands(a, b, c, arguments.get("alpha", 1), arguments.get("beta", 1), optional)
-    return values, Options(
-        **{name: arguments[name] for name in Options._fields if name in arguments}
+    options = Options(**{name: arguments[name] for name in Options._fields if name in arguments})
+    return values, options._replace(
+        block_a=as_block(options.block_a), block_b=as_block(options.block_b)
     )
 
 

@@ -15,6 +15,8 @@ def grouped_gemm(
     alpha: float = 1,
     scale_a: Any = None,
     scale_b: Any = None,
+    block_a: tuple[int, int] | None = None,
+    block_b: tuple[int, int] | None = None,
     bias: Any = None,
     activation: str | None = None,
     out_scale: Any = None,

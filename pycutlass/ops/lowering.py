@@ -1,13 +1,15 @@
 """A call's descriptions, checked and planned: all that stays the same when addresses change."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from pycutlass.emulator.limits import EMULATOR_WORK_LIMIT
 from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError, Error
-from pycutlass.model.formulate.arguments import Formulator, Options
+from pycutlass.model.formulate.arguments import Formulator
 from pycutlass.model.formulate.conv import Convolution
+from pycutlass.model.formulate.options import Options
 from pycutlass.model.problem import Problem
 from pycutlass.model.rows import ANY_ROWS
 from pycutlass.model.view import Number
@@ -17,8 +19,8 @@ from pycutlass.planning.choose import chooser_for, every_choice
 from pycutlass.planning.program import build_program
 from pycutlass.planning.steps import Program
 from pycutlass.planning.tiling import Choice
-from pycutlass.runtime.arrays.kind import Description, DeviceKind
-from pycutlass.runtime.arrays.packed import PackedKind, packed_layout
+from pycutlass.runtime.arrays.kind import ArrayDescription, Description, DeviceKind
+from pycutlass.runtime.arrays.packed import PackedKind
 from pycutlass.runtime.driver import Driver
 from pycutlass.runtime.executable import Executable
 from pycutlass.runtime.tuning import tuned_kernel, tuned_rows
@@ -40,6 +42,7 @@ class Lowering:
         self.arrays = {
             name: item for name, item in described.items() if not isinstance(item, Number)
         }
+        _check_packed(self.arrays)
         problem, self.result = formulator(self.operands, options)
         self.problem = self._with_packed_sums(problem).simplified()
         self.limits = zero_point_limits(self.operands, self.problem)
@@ -102,18 +105,20 @@ class Lowering:
         return self._executables.setdefault((choice, overwritten), executable)
 
     def _with_packed_sums(self, problem: Problem) -> Problem:
-        for name, (kind, dtype, shape, *_) in self.arrays.items():
-            if not isinstance(kind, PackedKind):
-                continue
-            if name not in ("b", "w_gate", "w_up"):
-                raise ArgumentTypeError(
-                    f"{name} is a packed weight, which only b can be, or w_gate and w_up"
-                )
-            sums = packed_layout(name, dtype, shape)[1]
-            if sums and "row_zero_point" in problem.epilogue.sources:
-                sums = sums.broadcast_to((*problem.b.view.shape[:-1], 1))
-                problem = replace(problem, weights=(replace(problem.b, sums=sums),))
+        b = self.arrays.get("b")
+        if b and isinstance(b[0], PackedKind) and "row_zero_point" in problem.epilogue.sources:
+            sums = b[0].layout("b", b).sums
+            sums = sums and sums.broadcast_to((*problem.b.view.shape[:-1], 1))
+            return replace(problem, weights=(replace(problem.b, sums=sums),))
         return problem
+
+
+def _check_packed(arrays: Mapping[str, ArrayDescription]) -> None:
+    for name, (kind, *_) in arrays.items():
+        if isinstance(kind, PackedKind) and name not in ("b", "w_gate", "w_up"):
+            raise ArgumentTypeError(
+                f"{name} is a packed weight, which only b can be, or w_gate and w_up"
+            )
 
 
 class LoweredPass:

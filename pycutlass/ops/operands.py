@@ -52,6 +52,11 @@ def as_array(value: Any) -> Any:
     return np.asarray(value) if is_number(value) else value
 
 
+def as_block(value: Any) -> Any:
+    """It may come as a list, which cannot be a key."""
+    return tuple(value) if isinstance(value, list) else value
+
+
 def operand_of(name: str, description: Description) -> Argument:
     return (
         description if isinstance(description, Number) else description[0].view(name, description)

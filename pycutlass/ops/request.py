@@ -3,12 +3,14 @@
 import sys
 from typing import Any, NamedTuple
 
-from pycutlass.model.formulate.arguments import Formulator, Options
+from pycutlass.model.formulate.arguments import Formulator
+from pycutlass.model.formulate.options import Options
 from pycutlass.ops.call import Call, call_for
-from pycutlass.ops.operands import as_array, as_number, describe, device_for
+from pycutlass.ops.operands import as_array, as_block, as_number, describe, device_for
 from pycutlass.ops.paths import CALL_PATHS
 from pycutlass.runtime.replay import Words
 
+_BLOCKS = {"block_a": "block_a", "block_b": "block_b", "block_x": "block_a", "block_w": "block_b"}
 _tensor_classes: set[type] = set()  # those that have a short path
 
 
@@ -26,6 +28,9 @@ def request_for(
     """In `arguments`, None means left out. gemm has a quicker way of its own."""
     given = {name: value for name, value in arguments.items() if value is not None}
     given.pop("stream", None)
+    for name, option in _BLOCKS.items():
+        if name in given:
+            given[option] = as_block(given.pop(name))
     options = tuple([given.pop(name, usual) for name, usual in Options._field_defaults.items()])
     if "c" in given:
         given["c"] = as_array(given["c"])

@@ -9,6 +9,7 @@ import numpy as np
 
 from pycutlass.model.errors import DeviceMemoryError
 from pycutlass.model.types import DType
+from pycutlass.model.view import View
 from pycutlass.ops.operands import stream_handle
 from pycutlass.runtime.arrays.host import HostKind, in_memory_order
 from pycutlass.runtime.arrays.kind import ArrayDescription, DeviceKind, Kind, StreamKind
@@ -96,6 +97,17 @@ class Transfer:
             address, owner = kind.borrow(value, address, self.stream)
         self._borrowed.append((kind, value, owner, name == "out"))
         return address
+
+    def to_host(self, view: View, word: Any) -> Any:
+        """The values of the array that has this view, for which it waits."""
+        if isinstance(self._kinds[view.slot], HostKind):
+            return word
+        memory = np.empty(len(view.span), np.uint8)
+        if view.size:
+            self._driver.download(
+                memory, self.address_of(view.slot, word) + view.span.start, self.stream
+            )
+        return np.ndarray(view.shape, view.dtype, memory, -view.span.start, view.strides)
 
     def empty_like(self, name: str, shape: tuple[int, ...], dtype: DType) -> tuple[Any, int]:
         """A new array of the same kind as this operand, and where the device is to write it."""

@@ -162,7 +162,8 @@ def _forms(
     signature = signature.swapped() if is_swapped else signature
     tilings = TILINGS if searches_all else DEFAULT_TILINGS
     direct = usable(signature, (tiling for tiling in tilings if family in (None, tiling.family)))
-    if signature.dtype in FLOAT8S:  # simt converts each value, so it is a last resort
+    if signature.dtype in FLOAT8S or signature.is_weight_only:
+        # simt converts each value, so it is a last resort
         direct = [spec for spec in direct if spec.tiling.family != "simt"] or direct
     if in_one_order and direct:
         best = max((spec.tiling.family for spec in direct), key=FAMILIES.index)
@@ -177,7 +178,7 @@ def _forms(
         spec_of(spec.tiling, sums, device) for spec in direct if spec.tiling.cluster_blocks == 1
     ]
     tall = [spec.tiling for spec in direct if is_tall(spec.tiling)]
-    turned = usable(signature.swapped(), tall) if signature.is_plain else []
+    turned = usable(signature.swapped(), tall) if signature.can_swap else []
     return _Forms(direct, partial, [spec for spec in turned if spec.store_width == "tma_columns"])
 
 

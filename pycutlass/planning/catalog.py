@@ -9,6 +9,7 @@ from pycutlass.planning.multistage import MultistageSpec
 from pycutlass.planning.signature import Signature
 from pycutlass.planning.spec import Spec
 from pycutlass.planning.tiling import FAMILIES, Choice, MultistageTiling, Tiling, WgmmaTiling
+from pycutlass.planning.weight_only import WeightOnlySpec
 from pycutlass.planning.wgmma import WgmmaSpec
 
 MOST_SLICES = 256
@@ -30,8 +31,7 @@ def _wgmma(
     ]
 
 
-# What `pycutlass kernels` lists and `tune` searches.
-TILINGS: tuple[Tiling, ...] = (
+_OF_ONE_WIDTH: tuple[Tiling, ...] = (
     MultistageTiling("simt", 128, 128, 32, 64, 32),
     MultistageTiling("simt", 64, 64, 64, 32, 32),
     MultistageTiling("simt", 32, 64, 128, 32, 16),
@@ -63,9 +63,10 @@ TILINGS: tuple[Tiling, ...] = (
 
 # A name spells its kernel out, so it keeps working even if it leaves the list above.
 _NAME = re.compile(
-    r"""(?P<family>simt|mma|wgmma) _(?P<tile>\d{1,3}x\d{1,3}x\d{1,3})
-        _(?: warp(?P<warp>\d{1,3}x\d{1,3}) | (?P<schedule>[a-z]+) (?:_cluster(?P<cluster>\dx\d))?
-            (?P<retired>_balanced)? )
+    r"""(?P<family>simt|mma|wgmma) _(?P<tile>\d{1,3}x\d{1,3}x\d{1,4})
+        _(?: warp(?P<warp>\d{1,3}x\d{1,3}(?:x[1-9]\d\d)?)
+           | (?P<schedule>[a-z]+) (?P<rs>_rs)? (?:_cluster(?P<cluster>\dx\d))?
+             (?P<retired>_balanced)? )
         (?P<swapped>_swapped)? (?:_split(?P<slices>[1-9]\d{0,2}))? (?P<placed>_placed)?""",
     re.VERBOSE | re.ASCII,
 )
@@ -75,11 +76,15 @@ def parse_choice(name: object) -> Choice:
     match = _NAME.fullmatch(name) if isinstance(name, str) else None
     if match and (match["family"] == "wgmma") != bool(match["warp"]):
         m, n, k_bytes = map(int, match["tile"].split("x"))
-        along_m, along_n = map(int, (match["warp"] or match["cluster"] or "1x1").split("x"))
+        along_m, along_n, *along_k = map(
+            int, (match["warp"] or match["cluster"] or "1x1").split("x")
+        )
         tiling = (
-            MultistageTiling(match["family"], m, n, k_bytes, along_m, along_n)
+            MultistageTiling(match["family"], m, n, k_bytes, along_m, along_n, *along_k)
             if match["warp"]
-            else WgmmaTiling("wgmma", m, n, k_bytes, match["schedule"], along_m, along_n)
+            else WgmmaTiling(
+                "wgmma", m, n, k_bytes, match["schedule"], along_m, along_n, bool(match["rs"])
+            )
         )
         slices = int(match["slices"] or 1)
         placed = bool(match["placed"])
@@ -117,9 +122,17 @@ _SHORTLIST = """
     256x112x128_cooperative_cluster2x1 256x128x128_cooperative 256x128x128_cooperative_cluster1x2
     256x160x128_cooperative_cluster2x1
 """
+_WEIGHT_ONLY = """
+    simt_32x64x128_warp16x32x128 mma_8x32x1024_warp8x32x128 mma_16x64x1024_warp16x64x128
+    mma_64x128x128_warp64x32x128
+    wgmma_64x64x256_solo_rs wgmma_128x128x256_cooperative_rs wgmma_128x256x256_cooperative_rs
+"""
+WEIGHT_ONLY_TILINGS = tuple(parse_choice(name).tiling for name in _WEIGHT_ONLY.split())
+TILINGS = _OF_ONE_WIDTH + WEIGHT_ONLY_TILINGS  # what `pycutlass kernels` lists and `tune` searches
 DEFAULT_TILINGS = (
-    *(tiling for tiling in TILINGS if tiling.family != "wgmma"),
+    *(tiling for tiling in _OF_ONE_WIDTH if tiling.family != "wgmma"),
     *(parse_choice(f"wgmma_{name}").tiling for name in _SHORTLIST.split()),
+    *WEIGHT_ONLY_TILINGS,
 )
 
 
@@ -128,7 +141,8 @@ def spec_of(tiling: Tiling, signature: Signature, device: DeviceInfo) -> Spec[Ti
     if isinstance(tiling, WgmmaTiling):
         return WgmmaSpec(tiling, signature, device)
     assert isinstance(tiling, MultistageTiling)
-    return MultistageSpec(tiling, signature, device)
+    kind = WeightOnlySpec if tiling.converts_weights else MultistageSpec
+    return kind(tiling, signature, device)
 
 
 def window_sums_tiling(signature: Signature, device: DeviceInfo) -> Tiling:

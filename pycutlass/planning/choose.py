@@ -6,8 +6,8 @@ import numpy as np
 
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.errors import ArgumentValueError
-from pycutlass.model.formulate.arguments import Options
 from pycutlass.model.formulate.gemm import formulate
+from pycutlass.model.formulate.options import Options
 from pycutlass.model.problem import Problem
 from pycutlass.model.types import DType
 from pycutlass.model.view import View
@@ -31,7 +31,8 @@ def chooser_for(
     if kernel is None or kernel in FAMILIES:
         if layer := layer_for(signature, geometry, device, kernel, batch_invariant):
             return lambda rows: layer.choice_for(rows or 1)
-        tiling = next(tiling for tiling in TILINGS if tiling.family == kernel)
+        kind = kernel, signature.is_weight_only
+        tiling = next(each for each in TILINGS if (each.family, each.converts_weights) == kind)
         objection = spec_of(tiling, signature, device).objection
     else:
         choice = parse_choice(kernel)
@@ -92,6 +93,8 @@ def _objection_to_choice(
         return "a grouped product's tiles are not known in time to be placed"
     if choice.swapped and not signature.is_plain:
         return "only gemm can swap its operands"
+    if choice.swapped and signature.is_weight_only:
+        return "a narrow weight cannot change places with a"
     if choice.slices > 1 and (signature.weights > 1 or signature.is_grouped):
         return "gated and grouped products have no split-K"
     if choice.slices > 1 and not geometry.can_split:

@@ -32,9 +32,12 @@ class Geometry(NamedTuple):
             k_bytes,
             problem.batch[-1] if window else prod(problem.batch),
             a_row_bytes,
-            sum(_distinct_matrices(each.view) * problem.n * k_bytes for each in problem.weights),
+            sum(
+                _distinct_matrices(each.view) * problem.n * each.format.bytes_of(problem.k)
+                for each in problem.weights
+            ),
             problem.ends is not None,
-            problem.is_plain and (problem.n == 1 or 0 < row_stride < column_stride),
+            problem.can_swap and (problem.n == 1 or 0 < row_stride < column_stride),
             len(problem.batch) <= 2 and len(problem.weights) == 1 and not problem.ends,
         )
 

@@ -14,7 +14,7 @@ _WANTED_STAGES, _MOST_STAGES = 4, 6  # the further ones only use room that the e
 
 class MultistageSpec(Spec[MultistageTiling]):
     @property
-    def objection(self) -> str | None:
+    def _own_objection(self) -> str | None:
         tiling, device, dtype = self.tiling, self.device, self.signature.dtype
         if not self._is_simt:
             needed = 89 if dtype in FLOAT8S else 80
@@ -61,8 +61,10 @@ class MultistageSpec(Spec[MultistageTiling]):
     @cached_property
     def kernel(self) -> Kernel:
         tiling = self.tiling
+        # Block scales add up each stage outside the tensor cores, and that is enough.
+        promotes_each_step = self.promotes and not self.signature.has_blocks
         own: dict[str, Constant] = (
-            {"step_depth": self._step_depth} if self._is_simt else {"promote": self.promotes}
+            {"step_depth": self._step_depth} if self._is_simt else {"promote": promotes_each_step}
         )
         constants = {
             **self._common_constants(),
@@ -106,7 +108,7 @@ class MultistageSpec(Spec[MultistageTiling]):
     def _stage_bytes(self) -> int:
         """simt pads the lines that run along K."""
         tiling = self.tiling
-        return sum(
+        return self.scale_bytes + sum(
             lines * (tiling.k_bytes + 16 * (self._is_simt and layout.by_rows))
             for lines, layout in zip((tiling.m, tiling.n), self.layouts, strict=False)
         )

@@ -60,6 +60,14 @@ def repack_steps(source: View, target: View) -> list[PassStep]:
     return by_batch(PassStep(kernel, source, target, across, _BLOCK_CHUNKS))
 
 
+def nibble_steps(source: View, target: View, is_signed: bool, out_of_range: View) -> list[PassStep]:
+    """4-bit codes, from one to a byte into `target`. A bad one sets the int32 `out_of_range`."""
+    constants = {"T": TypeName(source.dtype.name), "offset": 8 * is_signed, "block_words": _THREADS}
+    kernel = pass_kernel("pack_nibbles", "pack_nibbles", constants, _THREADS)
+    flag = out_of_range.broadcast_to((*source.shape[:-1], 1))
+    return by_batch(PassStep(kernel, source, target, target.shape[-1] // 4, _THREADS, scales=flag))
+
+
 def row_sum_steps(source: View, target: View) -> list[PassStep]:
     constants = {"T": TypeName(source.dtype.name), "block_rows": _SUMMED_ROWS}
     kernel = pass_kernel("row_sums", "row_sums", constants, 32 * _SUMMED_ROWS)

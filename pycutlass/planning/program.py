@@ -1,27 +1,23 @@
 """Turns a problem and a choice into steps: prepare the operands, multiply, and finish."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
-from itertools import product
 
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.epilogue import Axis, Source, inputs_of
-from pycutlass.model.kernel import Constant, Kernel, TypeName
 from pycutlass.model.operand import Operand
 from pycutlass.model.problem import Problem
 from pycutlass.model.types import INT32, accumulator_type
 from pycutlass.model.view import WIDEST_ACCESS, View, ceil_div, round_up
+from pycutlass.planning.block_scales import with_readable_blocks
 from pycutlass.planning.catalog import spec_of, window_sums_tiling
+from pycutlass.planning.finish import finish_steps
 from pycutlass.planning.geometry import Geometry
 from pycutlass.planning.images import lay_out, pad_step
 from pycutlass.planning.passes import Scratch, repack_steps, row_sum_steps
 from pycutlass.planning.signature import Signature, bare_epilogue
-from pycutlass.planning.spec import vector_bytes
-from pycutlass.planning.steps import FinishStep, ProductStep, Program, Step
+from pycutlass.planning.steps import ProductStep, Program, Step
 from pycutlass.planning.tiling import Choice
-
-_FINISH_TILE = (4, 128)
-_SLICES_AT_ONCE = 8  # whose partial sums a thread fetches together
 
 
 def build_program(
@@ -33,16 +29,10 @@ def build_program(
     builder = _Builder(device, overwritten)
     problem = builder.with_safe_inputs(problem)
     if problem.k == 0:
-        builder.finish(problem, None, 0)
+        builder.steps += finish_steps(problem)
     else:
         builder.multiply(builder.with_readable_operands(problem, choice), choice)
     return Program(tuple(builder.steps), builder.scratch.arrays)
-
-
-def _batches(problem: Problem) -> Iterator[Problem]:
-    """Kernels walk two batch dimensions. Any more are walked here."""
-    for index in product(*map(range, problem.batch[:-2])):
-        yield problem.at(index)
 
 
 class _Builder:
@@ -72,6 +62,10 @@ class _Builder:
             else operand
             for operand, is_repacked in zip((problem.a, *problem.weights), repacked, strict=True)
         )
+        a, *weights = (
+            with_readable_blocks(operand, self.scratch, self.steps, self._overwritten)
+            for operand in (a, *weights)
+        )
         problem = replace(problem, a=a, weights=tuple(weights))
         sources = dict(problem.epilogue.sources)
         for vector in inputs_of(problem.epilogue.root).vectors:
@@ -90,37 +84,10 @@ class _Builder:
         spec = spec_of(choice.tiling, Signature.of(stored), self._device)
         spec = spec.for_weight(*Geometry.of(problem).weight_size(choice.swapped))
         self.steps += [
-            ProductStep(spec, part, slices, slice_k, choice.placed) for part in _batches(stored)
+            ProductStep(spec, part, slices, slice_k, choice.placed) for part in stored.parts()
         ]
         if slices > 1:
-            self.finish(problem, stored.out, slices)
-
-    def finish(self, problem: Problem, partial_sums: View | None, slices: int) -> None:
-        signature, (tile_m, tile_n) = Signature.of(problem), _FINISH_TILE
-        shared_bytes = vector_bytes(signature, tile_m, tile_n)
-        constants: dict[str, Constant] = {
-            "Accumulator": TypeName(accumulator_type(signature.dtype).name),
-            "Out": TypeName(signature.out_type.name),
-            "Epilogue": signature.epilogue,
-            "weights": 1,
-            "tile_m": tile_m,
-            "tile_n": tile_n,
-            "slices_at_once": _SLICES_AT_ONCE,
-            "shared_bytes": shared_bytes,
-        }
-        kernel = Kernel(
-            "finish",
-            "kernels/finish.cuh",
-            "Finish",
-            "FinishParameters",
-            tuple(constants.items()),
-            tile_m * tile_n // 2,
-            shared_bytes,
-        )
-        self.steps += [
-            FinishStep(kernel, part, _FINISH_TILE, partial_sums, slices)
-            for part in _batches(problem)
-        ]
+            self.steps += finish_steps(problem, stored.out, slices)
 
     def _copy(self, view: View, kept: int) -> View:
         """What is broadcast is copied once, except along the last `kept` dimensions."""

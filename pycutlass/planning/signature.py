@@ -77,7 +77,7 @@ class Signature(NamedTuple):
 
     @property
     def dtype(self) -> DType:
-        """A's. Every operand's elements have its size."""
+        """A's."""
         return self.formats[0].stored
 
     @property
@@ -89,6 +89,18 @@ class Signature(NamedTuple):
         return self.weights == 1 and not (self.is_grouped or self.window)
 
     @property
+    def is_weight_only(self) -> bool:
+        return self.formats[1].is_converted
+
+    @property
+    def can_swap(self) -> bool:
+        return self.is_plain and not self.is_weight_only
+
+    @property
+    def has_blocks(self) -> bool:
+        return any(form.blocks for form in self.formats)
+
+    @property
     def inputs(self) -> Inputs:
         return inputs_of(self.epilogue.root)
 
@@ -98,7 +110,7 @@ class Signature(NamedTuple):
         return isinstance(self.epilogue.root, Accumulator)
 
     def swapped(self) -> "Signature":
-        """Of the transposed product. It must be plain."""
+        """Of the transposed product, if it `can_swap`."""
         return self._replace(
             formats=self.formats[::-1],
             layouts=self.layouts[::-1],

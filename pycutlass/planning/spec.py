@@ -3,15 +3,20 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
+from math import gcd
 from typing import Generic, TypeVar
 
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.epilogue import Axis
+from pycutlass.model.formulate.blocks import LONGEST_BLOCK
 from pycutlass.model.kernel import Constant, Enumerator, Kernel, TypeName
+from pycutlass.model.operand import Blocks
 from pycutlass.model.types import FLOAT8S, FLOAT32
+from pycutlass.model.view import ceil_div, round_up
 from pycutlass.planning.signature import PACKED, Layout, Signature
 from pycutlass.planning.tiling import Tiling
 
+VARIANT = [0]
 Shape = TypeVar("Shape", bound=Tiling, covariant=True)
 
 
@@ -22,9 +27,17 @@ class Spec(ABC, Generic[Shape]):
     device: DeviceInfo
 
     @property
-    @abstractmethod
     def objection(self) -> str | None:
         """Why it cannot run. Nothing else may be asked of one that has an objection."""
+        if self.tiling.converts_weights == self.signature.is_weight_only:
+            return self._own_objection
+        if self.tiling.converts_weights:
+            return "it is for float16 or bfloat16 times a weight of 4 or 8 bits"
+        return "its operands must have one width"
+
+    @property
+    @abstractmethod
+    def _own_objection(self) -> str | None: ...
 
     @property
     @abstractmethod
@@ -58,7 +71,33 @@ class Spec(ABC, Generic[Shape]):
     @property
     def promotes(self) -> bool:
         """Whether the tensor cores' short float8 sums are added up outside them."""
-        return self.signature.dtype in FLOAT8S and not self.signature.fast_accum
+        signature = self.signature
+        return signature.dtype in FLOAT8S and (signature.has_blocks or not signature.fast_accum)
+
+    @property
+    def tile_k(self) -> int:
+        return self.tiling.k_bytes // self.signature.dtype.itemsize
+
+    @property
+    def weight_line_bytes(self) -> int:
+        """Of one of B's lines in a stage."""
+        return self.signature.formats[1].bytes_of(self.tile_k)
+
+    @cached_property
+    def scale_bytes(self) -> int:
+        """In a stage: see StageScales in ptx/load/scale_stream.cuh."""
+        total = 0
+        for form, rows in zip(
+            self.signature.formats, (self.tiling.m, *[self.result_columns] * 2), strict=False
+        ):
+            if blocks := form.blocks:
+                values = ceil_div(self.tile_k, blocks.k) * rows // gcd(rows, blocks.rows)
+                total += sum(
+                    round_up(values * dtype.itemsize, 16)
+                    for dtype in blocks[2:]
+                    if dtype is not None
+                )
+        return round_up(total, 128)
 
     @property
     def rounds_to_tf32(self) -> bool:
@@ -75,12 +114,16 @@ class Spec(ABC, Generic[Shape]):
                 return False
             return self.can_read(layout, lines) and (layout.by_rows or not needs_rows)
 
-        # A group starts at any row, and two weights share one stream, so those are fussier.
+        # A group starts at any row, two weights share one stream, and codes are converted along K.
         a, *weights = signature.layouts
-        is_gated = signature.weights > 1
+        converts = signature.is_weight_only
+        a_needs_rows, b_needs_rows = (
+            signature.is_grouped or converts,
+            signature.weights > 1 or converts,
+        )
         readable = [
-            bool(signature.window) or is_readable(a, self.tiling.m, Axis.ROW, signature.is_grouped),
-            *(is_readable(weight, self.tiling.n, Axis.COLUMN, is_gated) for weight in weights),
+            bool(signature.window) or is_readable(a, self.tiling.m, Axis.ROW, a_needs_rows),
+            *(is_readable(weight, self.tiling.n, Axis.COLUMN, b_needs_rows) for weight in weights),
         ]
         return tuple(not each for each in readable)
 
@@ -106,26 +149,42 @@ class Spec(ABC, Generic[Shape]):
     def _common_constants(self) -> dict[str, Constant]:
         signature, tiling = self.signature, self.tiling
         a, b = (
-            form.stored.name if tiling.family == "simt" else form.multiplies_as
+            form.stored.name if tiling.family == "simt" or form.is_converted else form.multiplies_as
             for form in signature.formats[:2]
         )
         return {
             "A": TypeName(a),
-            "B": TypeName(b),
+            "B": TypeName(b.replace("int4", "int8")),
             "Out": TypeName(signature.out_type.name),
             "Epilogue": signature.epilogue,
             "a_k_major": self.layouts[0].by_rows,
             "b_k_major": self.layouts[1].by_rows,
             "tile_m": tiling.m,
             "tile_n": tiling.n,
-            "tile_k": tiling.k_bytes // signature.dtype.itemsize,
+            "tile_k": self.tile_k,
             "stages": self.stages,
             "blocks_per_sm": self.blocks_per_sm,
             "store_width": Enumerator(f"StoreWidth::{self.store_width}"),
             "weights": signature.weights,
             "grouped": signature.is_grouped,
             "windowed": signature.window is not None,
+            "variant": VARIANT[0],
+            "converts_weights": tiling.converts_weights,
+            "weight_bits": signature.formats[1].bits,
+            **_block_constants(*(form.blocks for form in signature.formats[:2])),
         }
+
+
+def _block_constants(a: Blocks | None, b: Blocks | None) -> dict[str, Constant]:
+    scale, zero_point = b[2:] if b else (None, None)
+    return {
+        "block_k": next((each.k for each in (a, b) if each), LONGEST_BLOCK),
+        "a_block_rows": a.rows if a else 0,
+        "b_block_rows": b.rows if b and scale is not None else 0,
+        "has_zero_points": zero_point is not None,
+        "Scale": TypeName("float32" if scale is None else scale.name),
+        "ZeroPoint": TypeName("int8" if zero_point is None else zero_point.name),
+    }
 
 
 def vector_bytes(signature: Signature, rows: int, columns: int) -> int:

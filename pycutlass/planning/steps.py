@@ -49,7 +49,7 @@ class PassStep:
     block_units: int
     takes_patches: bool = False
     runs_beside: bool = False  # it may start before the pass ahead of it has ended
-    scales: View | None = None  # quantize's second result
+    scales: View | None = None  # a second result: quantize's scales, or pack's flag
 
 
 @dataclass(frozen=True)

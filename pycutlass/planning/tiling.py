@@ -12,11 +12,13 @@ _WARPGROUPS = {
     "cooperative": {128: 2, 192: 3, 256: 2},
     "pingpong": {64: 2, 128: 2},
 }
+# The same for each width, when the weight is the operand that wgmma takes 64 rows of.
+_WEIGHT_ONLY_WARPGROUPS = _WARPGROUPS | {"solo": {64: 1, 128: 1}}
 
 
 @dataclass(frozen=True)
 class Tiling(ABC):
-    """A block's tile. K counts in bytes, so that one tiling serves every type."""
+    """A block's tile. K counts in A's bytes, so that one tiling serves every type."""
 
     family: str
     m: int
@@ -29,6 +31,11 @@ class Tiling(ABC):
 
     @abstractmethod
     def is_well_formed(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def converts_weights(self) -> bool:
+        """Whether it is for a narrow weight beside 16-bit floats, and for nothing else."""
 
     @property
     def cluster(self) -> tuple[int, int]:
@@ -49,16 +56,36 @@ class Tiling(ABC):
 class MultistageTiling(Tiling):
     warp_m: int
     warp_n: int
+    warp_k_bytes: int = 0  # only a tiling that converts weights has it
 
     @property
     def name(self) -> str:
-        return f"{self.family}_{self.m}x{self.n}x{self.k_bytes}_warp{self.warp_m}x{self.warp_n}"
+        warp = "x".join(map(str, filter(None, (self.warp_m, self.warp_n, self.warp_k_bytes))))
+        return f"{self.family}_{self.m}x{self.n}x{self.k_bytes}_warp{warp}"
+
+    @property
+    def converts_weights(self) -> bool:
+        return self.warp_k_bytes > 0
+
+    @property
+    def warps_along_k(self) -> int:
+        return self.k_bytes // self.warp_k_bytes if self.warp_k_bytes else 1
 
     @property
     def threads(self) -> int:
-        return 32 * (self.m // self.warp_m) * (self.n // self.warp_n)
+        return 32 * (self.m // self.warp_m) * (self.n // self.warp_n) * self.warps_along_k
 
     def is_well_formed(self) -> bool:
+        if self.converts_weights:
+            return (
+                self.warp_m in (8, 16, 32, 64)
+                and self.warp_n in range(16, 129, 16)
+                and self.warp_k_bytes in (128, 256, 512)
+                and self.m in range(self.warp_m, 129, self.warp_m)
+                and self.n in range(self.warp_n, 257, self.warp_n)
+                and self.k_bytes in (128, 256, 512, 1024, 2048, 4096)
+                and self.threads in (64, 128, 256, 512)
+            )
         return (
             {self.m, self.n} <= {32, 64, 128, 256}
             and self.k_bytes in (32, 64, 128)
@@ -73,11 +100,31 @@ class WgmmaTiling(Tiling):
     schedule: str
     cluster_m: int = 1
     cluster_n: int = 1
+    weight_in_registers: bool = False
 
     @property
     def name(self) -> str:
         cluster = f"_cluster{self.cluster_m}x{self.cluster_n}" if self.cluster != (1, 1) else ""
-        return f"wgmma_{self.m}x{self.n}x{self.k_bytes}_{self.schedule}{cluster}"
+        source = "_rs" * self.weight_in_registers  # as PTX's users call that form of wgmma
+        return f"wgmma_{self.m}x{self.n}x{self.k_bytes}_{self.schedule}{source}{cluster}"
+
+    @property
+    def converts_weights(self) -> bool:
+        return self.weight_in_registers
+
+    @property
+    def slab_side(self) -> int:
+        """The one that wgmma takes 64 of at a time."""
+        return self.n if self.converts_weights else self.m
+
+    @property
+    def free_side(self) -> int:
+        return self.m if self.converts_weights else self.n
+
+    @property
+    def _warpgroups_by_side(self) -> dict[int, int]:
+        table = _WEIGHT_ONLY_WARPGROUPS if self.converts_weights else _WARPGROUPS
+        return table.get(self.schedule, {})
 
     @property
     def cluster(self) -> tuple[int, int]:
@@ -85,7 +132,7 @@ class WgmmaTiling(Tiling):
 
     @property
     def warpgroups(self) -> int:
-        return _WARPGROUPS[self.schedule][self.m]
+        return self._warpgroups_by_side[self.slab_side]
 
     @property
     def can_be_placed(self) -> bool:
@@ -93,13 +140,13 @@ class WgmmaTiling(Tiling):
 
     def is_well_formed(self) -> bool:
         return (
-            self.m in _WARPGROUPS.get(self.schedule, ())
-            and self.n in range(16, 257, 8)
-            and self.k_bytes in (128, 256, 512)
+            self.slab_side in self._warpgroups_by_side
+            and self.free_side in range(16, 257, 16 if self.converts_weights else 8)
+            and self.k_bytes in (128, 256, 512)[self.converts_weights :]
             and self.cluster in ((1, 1), (2, 1), (1, 2), (4, 1))
             and (self.cluster_m < 4 or (self.schedule, self.m) == ("solo", 64))
             # ptxas holds each instruction to the registers that a thread starts with.
-            and (self.warpgroups < 3 or self.n <= 192)
+            and (self.warpgroups < 3 or self.free_side <= 192)
         )
 
 

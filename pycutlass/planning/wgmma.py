@@ -28,6 +28,7 @@ class _Registers(NamedTuple):
 
 # By the number of warpgroups.
 _REGISTERS = {1: _Registers(192, 0), 2: _Registers(192, 176), 3: _Registers(128, 128)}
+_MOST_WITH_SCALES = {1: 200, 2: 200, 3: 136}
 
 
 class _Ring(NamedTuple):
@@ -40,7 +41,7 @@ class WgmmaSpec(Spec[WgmmaTiling]):
     shares_an_sm: bool = False
 
     @property
-    def objection(self) -> str | None:
+    def _own_objection(self) -> str | None:
         tiling, signature, dtype = self.tiling, self.signature, self.signature.dtype
         if self.device.capability != 90:
             return f"it needs Hopper (sm_90), not {self.device.arch}"
@@ -48,6 +49,10 @@ class WgmmaSpec(Spec[WgmmaTiling]):
             return "wgmma has no float64"
         if objection := self._objection_of_tensor_cores():
             return objection
+        if tiling.converts_weights and self.weight_line_bytes > BLOCK_K_BYTES:
+            return "its stages are too deep for a weight of 8 bits"
+        if tiling.converts_weights and signature.weights > self.slabs:
+            return "each of its warpgroups needs 128 columns, to hold two weights"
         if tiling.n % 16 and (is_integer(dtype) or signature.out_type.itemsize == 1):
             return "its width must be a multiple of 16, for integer operands or one-byte results"
         if self._accumulator_registers > _REGISTERS[tiling.warpgroups].accumulators:
@@ -65,7 +70,11 @@ class WgmmaSpec(Spec[WgmmaTiling]):
     @cached_property
     def is_avoided(self) -> bool:
         registers, signature = self._accumulator_registers, self.signature
-        if registers <= 128 or self.promotes:
+        if self.tiling.converts_weights:
+            return False
+        if self.promotes:
+            return registers + self._scale_registers > _MOST_WITH_SCALES[self.tiling.warpgroups]
+        if registers <= 128:
             return False
         if self.consumers > 1 and registers >= 160 and not self.stores_by_tma:
             return True
@@ -81,7 +90,12 @@ class WgmmaSpec(Spec[WgmmaTiling]):
     def for_weight(self, k_bytes: int, columns: int) -> "WgmmaSpec":
         """Short work leaves half of the SM free, so that the next kernel can start loading."""
         tiling = self.tiling
-        if tiling.m > 32 or k_bytes > _SHORT_K_BYTES or not self._at_half_an_sm:
+        if (
+            tiling.m > 32
+            or tiling.converts_weights
+            or k_bytes > _SHORT_K_BYTES
+            or not self._at_half_an_sm
+        ):
             return self
         # With too few SMs spare, two of one wave's blocks often share one, and hold up the rest.
         filled = ceil_div(columns, self.result_columns) / self.device.sm_count
@@ -90,7 +104,10 @@ class WgmmaSpec(Spec[WgmmaTiling]):
 
     @cached_property
     def _at_half_an_sm(self) -> "WgmmaSpec | None":
-        fits = self._stage_bytes <= 32 * 1024 and self._accumulator_registers <= 56
+        fits = (
+            self._stage_bytes <= 32 * 1024
+            and self._accumulator_registers + self._scale_registers <= 58
+        )
         return replace(self, shares_an_sm=True) if fits else None
 
     @property
@@ -114,8 +131,8 @@ class WgmmaSpec(Spec[WgmmaTiling]):
 
     @property
     def slabs(self) -> int:
-        """Runs of 64 rows that each warpgroup multiplies."""
-        return ceil_div(self.tiling.m, 64 * self.tiling.warpgroups // self.consumers)
+        """Runs of 64 rows, or of a narrow weight's columns, that each warpgroup multiplies."""
+        return ceil_div(self.tiling.slab_side, 64 * self.tiling.warpgroups // self.consumers)
 
     @cached_property
     def store_width(self) -> str:
@@ -123,7 +140,7 @@ class WgmmaSpec(Spec[WgmmaTiling]):
         if out.suits_tma and out.has_whole_chunks:
             if out.by_rows:
                 return "tma"
-            if not self.signature.is_grouped:
+            if not (self.signature.is_grouped or self.tiling.converts_weights):
                 return "tma_columns"
         return super().store_width
 
@@ -135,7 +152,13 @@ class WgmmaSpec(Spec[WgmmaTiling]):
     def subtile_columns(self) -> int:
         """The width of what a warp stores at once: a power of two, of up to 128 bytes."""
         widest = 128 // self.signature.out_type.itemsize
-        return min(1 << (self.result_columns.bit_length() - 1), widest)
+        return min(1 << (self.warp_columns.bit_length() - 1), widest)
+
+    @property
+    def warp_columns(self) -> int:
+        """Of the result."""
+        converts = self.tiling.converts_weights
+        return (16 * self.slabs if converts else self.tiling.n) // self.signature.weights
 
     @property
     def spare_registers(self) -> int:
@@ -143,7 +166,12 @@ class WgmmaSpec(Spec[WgmmaTiling]):
         inputs = self.signature.inputs
         is_heavy = self.signature.epilogue.math == "float64" or inputs.tiles or inputs.offsets
         is_cooperative = self.tiling.schedule == "cooperative"
-        if is_heavy or self.promotes or not (is_cooperative and self.stores_by_tma):
+        if (
+            is_heavy
+            or self.promotes
+            or self.tiling.converts_weights
+            or not (is_cooperative and self.stores_by_tma)
+        ):
             return 0
         room = _REGISTERS[self.tiling.warpgroups].accumulators_and_held_results
         return max(min(room - self._accumulator_registers, 32), 0)
@@ -154,7 +182,7 @@ class WgmmaSpec(Spec[WgmmaTiling]):
         constants = {
             **self._common_constants(),
             "a_line_bytes": window.line_bytes if window else BLOCK_K_BYTES,
-            "turn_columns": self.result_columns,
+            "turn_columns": self.warp_columns,
             "warpgroups": tiling.warpgroups,
             "consumers": self.consumers,
             "producers": self.producers,
@@ -178,11 +206,20 @@ class WgmmaSpec(Spec[WgmmaTiling]):
 
     @property
     def _accumulator_registers(self) -> int:
-        return (self.slabs + self.promotes) * self.tiling.n // 2
+        """With those that hold a block's products, or converted weights."""
+        tiling = self.tiling
+        return (self.slabs + self.promotes) * tiling.free_side // 2 + 32 * tiling.converts_weights
+
+    @property
+    def _scale_registers(self) -> int:
+        """Those of a block's scales, if each column has its own."""
+        blocks = self.signature.formats[1].blocks
+        return self.tiling.n // 4 if blocks and blocks.rows == 1 else 0
 
     @property
     def _stage_bytes(self) -> int:
-        return (self.tiling.m + self.tiling.n) * self.tiling.k_bytes
+        tiling = self.tiling
+        return tiling.m * tiling.k_bytes + tiling.n * self.weight_line_bytes + self.scale_bytes
 
     @property
     def _shared_bytes(self) -> int:
@@ -195,7 +232,8 @@ class WgmmaSpec(Spec[WgmmaTiling]):
         tiling = self.tiling
         vectors = vector_bytes(self.signature, tiling.m, self.result_columns)
         free = self._shared_bytes - self.consumers * (vectors + _CONSUMER_BARRIER_BYTES)
-        storing_warps = min(4 * tiling.warpgroups, self.consumers * tiling.m // 16)
+        free -= 1024 * bool(self.scale_bytes)  # the staging after them is aligned again
+        storing_warps = min(4 * tiling.warpgroups, self.consumers * tiling.slab_side // 16)
         each_stage = self._stage_bytes + _STAGE_BARRIER_BYTES
         full, half = (
             _Ring((free - storing_warps * staging) // each_stage, staging)
@@ -203,4 +241,6 @@ class WgmmaSpec(Spec[WgmmaTiling]):
         )
         # Promotion frees each stage as soon as it is read, so it needs one fewer.
         wanted = 0 if tiling.schedule == "solo" else 5 - self.promotes
+        if tiling.converts_weights:  # its stages are twice as deep, and its subtiles 16 columns
+            wanted = 4 if self.signature.out_type.itemsize < 8 else 0
         return half if full.stages < min(half.stages, wanted) else full

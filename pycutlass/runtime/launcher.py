@@ -62,6 +62,7 @@ class Launcher(ABC):
         covered = round_up(rows, self._row_step)
         laid_out, blocks, launch = self._grids.get(covered) or self._new_grid(covered)
         fields = type(laid_out).from_buffer_copy(laid_out)
+        self._block.fill_strides(fields, rows)
         self._complete(fields, rows)
         return Packed(launch, fields, blocks, self._addresses(rows), self._block.numbers)
 
@@ -211,8 +212,14 @@ class _ProductLauncher(_TileLauncher):
         fields.raster.slice_k, fields.raster.k = min(step.slice_k, problem.k), problem.k
         window = problem.a.window
         self._block.set_matrix(fields.a, window.image if window else problem.a.view)
-        for field, weight in zip(fields.weights, problem.weights, strict=False):
-            self._block.set_matrix(field, weight.view)
+        if problem.a.scales:
+            self._block.set_matrix(fields.scales.a, problem.a.scales)
+        for index, weight in enumerate(problem.weights):
+            self._block.set_matrix(fields.weights[index], weight.view)
+            if weight.scales:
+                self._block.set_matrix(fields.scales.weights[index], weight.scales)
+            if zero_points := weight.zero_points and weight.zero_points.array:
+                self._block.set_matrix(fields.scales.zero_points[index], zero_points)
         if window:
             _, groups, height, width, channels = window.image.shape
             fields.window = (
@@ -256,7 +263,7 @@ class PersistentLauncher(_ProductLauncher):
         self._result_bytes = (
             1 if problem.ends else prod(problem.batch)
         ) * problem.out.dtype.itemsize
-        self._prefetch_values = _PREFETCH_BYTES // problem.b.view.dtype.itemsize
+        self._prefetch_values = 8 * _PREFETCH_BYTES // problem.b.format.bits
 
     def _complete(self, fields: Any, rows: int) -> None:
         super()._complete(fields, rows)
@@ -295,7 +302,8 @@ class PersistentLauncher(_ProductLauncher):
         # One group may have twice the mean number of rows.
         tallest = min(m, 2 * ceil_div(m, self._groups)) if self._groups else m
         fields.b_is_read_once = is_read_once = tallest <= tiling.m * self._cluster[0]
-        lines = tiling.n if is_read_once else tiling.m + tiling.n
+        a_lines = tiling.m * tiling.k_bytes // self._step.spec.weight_line_bytes  # as B's would be
+        lines = tiling.n if is_read_once else a_lines + tiling.n
         fields.prefetch_k = self._prefetch_values // (ceil_div(clusters, self._places) * lines)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from pycutlass.codegen.parameters import struct_named
 from pycutlass.model.epilogue import Source, inputs_of
 from pycutlass.model.problem import Problem
+from pycutlass.model.rows import ANY_ROWS, stride_at
 from pycutlass.model.types import VECTOR_TYPES
 from pycutlass.model.view import View
 
@@ -29,6 +30,7 @@ class ParameterBlock:
         self.fields = struct_named(struct_name)()
         self.addresses: list[AddressHole] = []
         self.numbers: list[NumberHole] = []
+        self._strides_by_rows: list[tuple[int, int]] = []  # each with its position
 
     def position(self, field: Any) -> int:
         return ctypes.addressof(field) - ctypes.addressof(self.fields)
@@ -43,6 +45,15 @@ class ParameterBlock:
             view.strides[:4]
         )
         self.set_address(field, "data", view)
+        for name, stride in zip(("row_stride", "column_stride"), view.strides[2:4], strict=True):
+            if ANY_ROWS in view.shape and stride and stride % ANY_ROWS == 0:
+                position = self.position(field) + getattr(type(field), name).offset
+                self._strides_by_rows.append((position, stride))
+
+    def fill_strides(self, fields: Any, rows: int) -> None:
+        """In a copy of the block, those that depend on the number of rows."""
+        for position, stride in self._strides_by_rows:
+            _INTEGER.pack_into(fields, position, stride_at(stride, rows))
 
     def set_vector(self, field: Any, source: Source, type_name: str) -> None:
         self._set_number(field.factor, source.numbers, type_name)

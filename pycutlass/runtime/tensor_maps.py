@@ -41,9 +41,16 @@ class TensorMaps:
             if edge and (shape.extents[1] == ANY_ROWS or shape.extents[1] % shape.box[1]):
                 block.set_address(edge, "words", view)
 
-        def add_operand(maps: Any, view: View, by_rows: bool, rows: int, sharers: int) -> None:
+        def add_operand(
+            maps: Any,
+            view: View,
+            by_rows: bool,
+            rows: int,
+            sharers: int,
+            line_bytes: int = BLOCK_K_BYTES,
+        ) -> None:
             view, lines = (view, rows) if by_rows else (view.transposed(), 64)
-            shape = _boxes(view, BLOCK_K_BYTES, lines // sharers, tf32)
+            shape = _boxes(view, line_bytes, lines // sharers, tf32)
             add(maps.whole, view, shape, maps.edge if by_rows else None)
 
         a, *weights = spec.layouts
@@ -51,8 +58,11 @@ class TensorMaps:
             add(fields.a_maps.whole, window.image, _pixels(window, tiling.m, tf32))
         else:
             add_operand(fields.a_maps, problem.a.view, a.by_rows, tiling.m, tiling.cluster_n)
+        line_bytes = min(spec.weight_line_bytes, BLOCK_K_BYTES)
         for maps, weight, layout in zip(fields.weight_maps, problem.weights, weights, strict=False):
-            add_operand(maps, weight.view, layout.by_rows, spec.result_columns, tiling.cluster_m)
+            add_operand(
+                maps, weight.view, layout.by_rows, spec.result_columns, tiling.cluster_m, line_bytes
+            )
         out, size = problem.out, problem.out.dtype.itemsize
         if spec.store_width == "tma":
             add(fields.out_map, out, _boxes(out, spec.subtile_columns * size, 16))

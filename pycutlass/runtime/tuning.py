@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.epilogue import Operation, nodes_of
 from pycutlass.model.errors import ArgumentValueError
+from pycutlass.model.operand import Format
 from pycutlass.model.problem import Problem
 from pycutlass.model.rows import ANY_ROWS
 from pycutlass.model.view import WIDEST_ACCESS, View
@@ -71,8 +72,19 @@ def problem_key(problem: Problem) -> str:
         *sorted(problem.epilogue.sources.keys() - {"beta"}),
         *re.findall(r"Activation::(\w+)", functions),
         *(name for name, is_set in flags.items() if is_set),
+        *_format_words("a", problem.a.format),
+        *_format_words("b", problem.b.format),
     ]
     return " ".join(words)
+
+
+def _format_words(name: str, form: Format) -> list[str]:
+    """None for an operand that its type describes."""
+    words = [f"{name}:{form.bits}-bit"] * form.is_converted
+    if blocks := form.blocks:
+        types = (str(dtype).lower() for dtype in blocks[2:])
+        words.append(":".join((name, f"{blocks.rows}x{blocks.k}", *types)))
+    return words
 
 
 def _order(view: View) -> str:

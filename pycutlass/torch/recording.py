@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from pycutlass.model.formulate.arguments import Options
 from pycutlass.model.formulate.gemm import formulate
+from pycutlass.model.formulate.options import Options
 from pycutlass.model.types import INT8
 from pycutlass.model.view import round_up
 from pycutlass.ops import conv, gated, quantize

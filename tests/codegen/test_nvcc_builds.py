@@ -10,10 +10,10 @@ from cards import CARDS, planned_for
 
 from pycutlass.codegen.source import source_of
 from pycutlass.model.errors import CompileError
-from pycutlass.model.formulate.arguments import Options
 from pycutlass.model.formulate.conv import Convolution
 from pycutlass.model.formulate.gated import formulate_gated
 from pycutlass.model.formulate.grouped import formulate_grouped
+from pycutlass.model.formulate.options import Options
 from pycutlass.model.types import INT8, INT32
 from pycutlass.model.view import View
 from pycutlass.planning.choose import choose

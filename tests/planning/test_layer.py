@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from cards import CARDS, problem_for
 
-from pycutlass.model.formulate.arguments import Options
 from pycutlass.model.formulate.conv import Convolution
 from pycutlass.model.formulate.gated import formulate_gated
 from pycutlass.model.formulate.grouped import formulate_grouped
+from pycutlass.model.formulate.options import Options
 from pycutlass.model.types import BFLOAT16, INT8, INT32
 from pycutlass.model.view import Number, View
 from pycutlass.planning.choose import choose, chooser_for

@@ -11,8 +11,8 @@ from pycutlass.commands.gemm.operands import Matrix, Source, drawn, plan_operand
 from pycutlass.commands.gemm.run import as_record, as_text, run_product
 from pycutlass.commands.printing import echo_json, json_option
 from pycutlass.commands.random_arrays import RandomArray
-from pycutlass.model.formulate.arguments import Options
 from pycutlass.model.formulate.formula import ACTIVATIONS
+from pycutlass.model.formulate.options import Options
 from pycutlass.model.problem import LARGEST_DIMENSION
 from pycutlass.model.types import INPUT_TYPES, RESULT_TYPES, list_names, parse_type
 
@@ -86,7 +86,7 @@ def gemm(
     if output and output.name is not None:
         raise click.UsageError(f"--output takes no ':name'; its one array is named {RESULT_NAME!r}")
     a, b = _file_matrices(context, given) if given["a"] else _random_matrices(given)
-    options = {name: given[name] for name in Options._fields}
+    options = {name: given[name] for name in Options._fields if name in given}
     not_epilogue = {"a", "b", "transpose_a", "transpose_b", *_ONLY_FOR_RANDOM, *options}
     sources = {
         name: value

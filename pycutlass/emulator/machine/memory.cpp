@@ -70,6 +70,11 @@ void* checked_shared(const void* pointer, int bytes, const char* instruction) {
   return const_cast<void*>(pointer);
 }
 
+const void* checked_operand(const void* pointer, int bytes) {
+  require_shared(pointer, bytes, bytes, "load_operand");
+  return pointer;
+}
+
 void fence_async_proxy() { ++self->proxy_fences; }
 
 void require_fenced(const Block& block, const char* shared, int bytes, const char* instruction) {
@@ -111,6 +116,18 @@ void cp_async_commit() { ++self->copies.commits; }
 void cp_async_wait(int pending) {
   self->copies.finish_all_but(
       pending, [](const AsyncCopy& copy) { memcpy(copy.target, copy.data, copy.bytes); });
+}
+
+// The copies land as TMA's do: when a thread waits for the barrier's phase.
+void cp_async_arrive(uint64* word) {
+  Mbarrier& barrier = find_mbarrier(word, *self->block, "cp_async_arrive");
+  int bytes = 0;
+  for (const AsyncCopy& copy : self->copies.queued) {
+    barrier.loads.push_back({static_cast<char*>(copy.target), {copy.data, copy.data + copy.bytes}});
+    bytes += copy.bytes;
+  }
+  self->copies.queued.clear();
+  mbarrier_arrive(word, self->block->rank, bytes);
 }
 
 }  // namespace pycutlass::machine

@@ -53,6 +53,19 @@ void read_operand(const WgmmaOperand& operand, int rows, float* values) {
   }
 }
 
+// The same, from the registers that the product at `position` names in each member.
+void read_registers(Thread* members, size_t position, float* values) {
+  for (int i = 0; i < warpgroup_threads; ++i) {
+    const WgmmaOperand& operand = members[i].wgmmas.queued[position].a;
+    const int row = i / warp_threads * 16 + i % warp_threads / 4;
+    for (int word = 0; word < 4; ++word) {
+      const int k = 2 * (i % 4) + word / 2 * 8;
+      widen(operand.type, operand.registers + word, 4, values + k * wgmma_rows + row + word % 2 * 8,
+            wgmma_rows);
+    }
+  }
+}
+
 bool same(const WgmmaOperand& one, const WgmmaOperand& other) {
   return one.descriptor == other.descriptor && one.type == other.type &&
          one.transposed == other.transposed;
@@ -72,7 +85,8 @@ void finish_product(Thread* members, size_t position) {
     if (!product.accumulate) memset(d[i], 0, product.n / 2 * sizeof(uint32));
   }
   static float a[k_bytes * wgmma_rows], b[k_bytes * widest_wgmma];
-  read_operand(product.a, wgmma_rows, a);
+  product.a.registers ? read_registers(members, position, a)
+                      : read_operand(product.a, wgmma_rows, a);
   read_operand(product.b, product.n, b);
   for (int warp = 0; warp < 4; ++warp) {
     for (int column = 0; column < product.n; column += 8) {
@@ -111,7 +125,7 @@ void wgmma_fence() {
 
 void wgmma(uint32* d, int n, WgmmaOperand a, WgmmaOperand b, bool accumulate) {
   if (!self->has_fenced_wgmma) fault("no wgmma_fence comes before its first wgmma");
-  check_descriptor(a.descriptor);
+  if (!a.registers) check_descriptor(a.descriptor);
   check_descriptor(b.descriptor);
   self->wgmmas.queued.push_back({self->wgmmas.commits, n, d, a, b, accumulate});
 }

@@ -32,12 +32,14 @@ int warp_index();
 // Each returns `pointer` if an access of that size and alignment is allowed there.
 void* checked_global(const void* pointer, int bytes, const char* instruction);
 void* checked_shared(const void* pointer, int bytes, const char* instruction);
+const void* checked_operand(const void* pointer, int bytes);
 uint32 shared_address(const void* pointer);
 void wait_for_flag(const uint64* flag, uint64 value);
 
 void cp_async(void* target, const void* source, int bytes, int valid);
 void cp_async_commit();
 void cp_async_wait(int pending);
+void cp_async_arrive(uint64* barrier);
 
 void mbarrier_init(uint64* barrier, int arrivals);
 void mbarrier_arrive(uint64* barrier, int rank, int expected_bytes);
@@ -81,6 +83,7 @@ struct WgmmaOperand {
   uint64 descriptor;
   Element type;
   bool transposed;
+  const uint32* registers = nullptr;  // this thread's four, in place of a descriptor
 };
 void wgmma_fence();
 void wgmma(uint32* d, int n, WgmmaOperand a, WgmmaOperand b, bool accumulate);

@@ -2,33 +2,20 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 from pycutlass.model.epilogue import Axis, Source
 from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
 from pycutlass.model.formulate import type_rules
+from pycutlass.model.formulate.blocks import Scaling, as_codes, operand_of
 from pycutlass.model.formulate.formula import (
     ACTIVATIONS,
     PRODUCT_VECTORS,
     VECTORS,
     built_in_epilogue,
 )
-from pycutlass.model.operand import Format, Operand
+from pycutlass.model.formulate.options import Options
 from pycutlass.model.problem import LARGEST_DIMENSION, Problem
 from pycutlass.model.view import Argument, Number, View, alignment_of
-
-
-class Options(NamedTuple):
-    """gemm's arguments that are not operands."""
-
-    activation: str | None = None
-    out_dtype: Any = None
-    allow_tf32: bool = False
-    fast_accum: bool = False
-    batch_invariant: bool = False
-    kernel: str | None = None
-    device: Any = None
-
 
 Formulator = Callable[[Mapping[str, Argument], Options], tuple[Problem, View]]
 
@@ -124,11 +111,15 @@ def vector_sources(operands: Mapping[str, Argument], shape: tuple[int, ...]) -> 
     return sources
 
 
-def weights_beside(first: View, operands: Mapping[str, Argument]) -> list[View]:
-    """With a gated product's other weight, if there is one."""
+def weights_for(
+    a: View, name: str, operands: Mapping[str, Argument], options: Options
+) -> list[View]:
+    """That one, and a gated product's other weight if there is one."""
+    first = as_codes(matrix_operand(name, operands), a.shape[-1], options)
+    type_rules.check_pairing(a, first, operands, takes_narrow_weights=True)
     if "w_up" not in operands:
         return [first]
-    up = matrix_operand("w_up", operands)
+    up = as_codes(matrix_operand("w_up", operands), a.shape[-1], options)
     if (up.shape, up.dtype) != (first.shape, first.dtype) or first.shape[-2] == 0:
         raise ArgumentValueError(
             f"{first.slot} is {first.dtype.name} of shape {first.shape} and w_up is "
@@ -145,18 +136,23 @@ def problem_of(
     sources: Mapping[str, Source],
     operands: Mapping[str, Argument],
     options: Options,
+    scalings: Sequence[Scaling] = (Scaling(), Scaling()),
 ) -> Problem:
-    def operand(view: View) -> Operand:
-        return Operand(view, Format.of(view.dtype, bool(options.allow_tf32)))
-
+    first, *others = (
+        operand_of(view, scaling, a, bool(options.allow_tf32))
+        for view, scaling in zip((a, *weights), scalings, strict=True)
+    )
+    if others[0].format != others[-1].format:
+        raise ArgumentValueError(
+            "the two weights must have the same block, and scales and zero points of the same "
+            "types; pack them alike"
+        )
     if a.shape[-1] == 0:
         sources = {name: item for name, item in sources.items() if name not in PRODUCT_VECTORS}
     math = type_rules.math_type(a.dtype, out.dtype, operands, options.activation)
     is_gated = len(weights) > 1
     epilogue = built_in_epilogue(sources, a.dtype, math, out.dtype, options.activation, is_gated)
-    return Problem(
-        operand(a), tuple(map(operand, weights)), out, epilogue, bool(options.fast_accum)
-    )
+    return Problem(first, tuple(others), out, epilogue, bool(options.fast_accum))
 
 
 def _vector_source(name: str, operand: Argument, axis: Axis, shape: tuple[int, ...]) -> Source:

@@ -9,7 +9,7 @@ from typing import Any
 from pycutlass.model.epilogue import Source
 from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
 from pycutlass.model.formulate import arguments, type_rules
-from pycutlass.model.formulate.arguments import Options
+from pycutlass.model.formulate.options import Options
 from pycutlass.model.problem import LARGEST_DIMENSION, Problem
 from pycutlass.model.view import Argument, View
 from pycutlass.model.window import Pair, Window

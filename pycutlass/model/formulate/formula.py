@@ -8,6 +8,7 @@ A gated product multiplies y by `scale_a * scale_up * (a @ w_up) + bias_up`.
 """
 
 from collections.abc import Mapping
+from functools import partial, reduce
 
 from pycutlass.model.epilogue import (
     Accumulator,
@@ -34,10 +35,18 @@ VECTORS = {
     "column_bias": (Axis.COLUMN, ("bias", "bias_gate")),
     "up_scale": (Axis.COLUMN, ("scale_up",)),
     "up_bias": (Axis.COLUMN, ("bias_up",)),
+    "packed_scale": (Axis.COLUMN, ("packed_scale",)),
+    "packed_up_scale": (Axis.COLUMN, ("packed_up_scale",)),
     "out_scale": (Axis.NEITHER, ("out_scale",)),
     "out_zero_point": (Axis.NEITHER, ("out_zero_point",)),
 }
-PRODUCT_VECTORS = ("row_scale", "column_scale", "row_zero_point", "column_zero_point")
+PRODUCT_VECTORS = (
+    "row_scale",
+    "column_scale",
+    "packed_scale",
+    "row_zero_point",
+    "column_zero_point",
+)
 
 
 def built_in_epilogue(
@@ -57,9 +66,9 @@ def built_in_epilogue(
     def given(name: str, kind: str = kind) -> Node | None:
         return Vector(name, kind, VECTORS[name][0]) if name in sources else None
 
-    def scale_with(name: str) -> Node | None:
-        row, column = given("row_scale"), given(name)
-        return apply("multiply", row, column) if row and column else row or column
+    def scale_with(*names: str) -> Node | None:
+        scales = [scale for name in ("row_scale", *names) if (scale := given(name))]
+        return reduce(partial(apply, "multiply"), scales) if scales else None
 
     def affine(value: Node, scale: Node | None, bias: Node | None) -> Node:
         value = apply(f"widen_to<{kind}>", value)
@@ -73,7 +82,8 @@ def built_in_epilogue(
         given("row_zero_point", "int32"),
         given("column_zero_point", "int32"),
     )
-    scale, bias, out_scale = scale_with("column_scale"), given("column_bias"), given("out_scale")
+    scale = scale_with("column_scale", "packed_scale")
+    bias, out_scale = given("column_bias"), given("out_scale")
     only_scales = not (bias or "c" in sources or activation or is_gated)
     if only_scales and scale and out_scale and math == FLOAT32:
         # ONNX's QLinearMatMul divides the scales and multiplies once. Ties must fall as there.
@@ -86,7 +96,8 @@ def built_in_epilogue(
     if activation:
         y = apply(f"activate<Activation::{activation}>", y)
     if is_gated:
-        up = affine(Accumulator(1, accumulators), scale_with("up_scale"), given("up_bias"))
+        up_scale = scale_with("up_scale", "packed_up_scale")
+        up = affine(Accumulator(1, accumulators), up_scale, given("up_bias"))
         y = apply("multiply", y, up)
     if out_scale:
         makes_codes = math == FLOAT32 and out.itemsize == 1

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
-from pycutlass.model.formulate.arguments import Options, operand_of_rank
+from pycutlass.model.formulate.arguments import operand_of_rank
 from pycutlass.model.formulate.gemm import formulate
+from pycutlass.model.formulate.options import Options
 from pycutlass.model.problem import Problem
 from pycutlass.model.view import Argument, View
 

@@ -7,7 +7,6 @@ from itertools import zip_longest
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.formulate import type_rules
 from pycutlass.model.formulate.arguments import (
-    Options,
     c_sources,
     check_arguments,
     checked_out,
@@ -15,8 +14,10 @@ from pycutlass.model.formulate.arguments import (
     number,
     problem_of,
     vector_sources,
-    weights_beside,
+    weights_for,
 )
+from pycutlass.model.formulate.blocks import take_scalings
+from pycutlass.model.formulate.options import Options
 from pycutlass.model.problem import Problem
 from pycutlass.model.view import Argument, View
 
@@ -26,9 +27,10 @@ def formulate(
 ) -> tuple[Problem, View]:
     """The problem, and the result as the caller sees it. `operands` has only those given."""
     check_arguments(operands, options)
-    given_a, given_b = (matrix_operand(name, operands) for name in pair)
-    type_rules.check_pairing(given_a, given_b, operands)
+    given_a = matrix_operand(pair[0], operands)
+    given_b, *others = weights_for(given_a, pair[1], operands, options)
     a, b = _aligned_operands(given_a, given_b)
+    scalings, operands = take_scalings(given_a, [given_b, *others], operands, options)
     full_shape = (*a.shape[:-1], b.shape[-2])
     is_vector = (len(given_a.shape) == 1, len(given_b.shape) == 1)
     dropped = [len(full_shape) - 2 + side for side in (0, 1) if is_vector[side]]
@@ -43,11 +45,11 @@ def formulate(
     dtype = type_rules.result_type(a.dtype, operands, options.activation, options.out_dtype)
     result = checked_out(operands.get("out") or View.dense("out", dtype, shape), shape)
     sources = vector_sources(operands, full_shape) | c_sources(operands, shape, as_matrices)
-    others = weights_beside(given_b, operands)[1:]
     weights = [b, *(other.transposed().broadcast_to(b.shape) for other in others)]
     if number("alpha", operands).is_zero:
         a, *weights = (replace(view, shape=(*view.shape[:-1], 0)) for view in (a, *weights))
-    return problem_of(a, weights, as_matrices(result), sources, operands, options), result
+    out = as_matrices(result)
+    return problem_of(a, weights, out, sources, operands, options, scalings), result
 
 
 def _aligned_operands(given_a: View, given_b: View) -> tuple[View, View]:

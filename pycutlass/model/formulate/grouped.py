@@ -6,8 +6,9 @@ from dataclasses import replace
 from pycutlass.model.epilogue import Axis, Source
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.formulate import arguments, type_rules
-from pycutlass.model.formulate.arguments import Options
+from pycutlass.model.formulate.blocks import take_scalings
 from pycutlass.model.formulate.formula import VECTORS
+from pycutlass.model.formulate.options import Options
 from pycutlass.model.problem import Problem
 from pycutlass.model.view import Argument, View
 
@@ -22,11 +23,11 @@ _BY_GROUP = {
 
 def formulate_grouped(operands: Mapping[str, Argument], options: Options) -> tuple[Problem, View]:
     arguments.check_arguments(operands, options)
-    a, b, ends = (
+    a, _, ends = (
         arguments.operand_of_rank(name, operands, rank)
         for name, rank in (("a", 2), ("b", 3), ("ends", 1))
     )
-    type_rules.check_pairing(a, b, operands)
+    b, *others = arguments.weights_for(a, "b", operands, options)
     (m, k), (groups, _, n) = a.shape, b.shape
     if b.shape[1] != k or k == 0:
         raise ArgumentValueError(
@@ -38,6 +39,7 @@ def formulate_grouped(operands: Mapping[str, Argument], options: Options) -> tup
             f"b has {groups} groups and ends has {ends.size}; there must be one end for each "
             f"group, and from 1 to {MOST_GROUPS:,} groups"
         )
+    scalings, operands = take_scalings(a, [b, *others], operands, options)
     dtype = type_rules.result_type(a.dtype, operands, options.activation, options.out_dtype)
     result = arguments.checked_out(operands.get("out") or View.dense("out", dtype, (m, n)), (m, n))
     shape = (1, groups, m, n)
@@ -53,9 +55,9 @@ def formulate_grouped(operands: Mapping[str, Argument], options: Options) -> tup
     }
     for name, view in by_group.items():
         sources[_BY_GROUP[name]] = Source(_by_group(view, groups, n).broadcast_to(shape))
-    weights = [view.transposed().with_axis(0) for view in arguments.weights_beside(b, operands)]
+    weights = [view.transposed().with_axis(0) for view in (b, *others)]
     a, out = a.broadcast_to((1, groups, m, k)), result.broadcast_to(shape)
-    problem = arguments.problem_of(a, weights, out, sources, operands, options)
+    problem = arguments.problem_of(a, weights, out, sources, operands, options, scalings)
     return replace(problem, ends=ends.with_axis(0)), result
 
 

@@ -9,14 +9,17 @@ from pycutlass.model.types import DType, is_integer, list_names
 from pycutlass.model.view import Argument, Number, View
 
 _MULTIPLIED = ("a", "b", "x", "w", "w_gate", "w_up")
-_ZERO_POINTS = ("zero_point_a", "zero_point_b", "zero_point_x", "zero_point_w")
+_ZERO_POINTS = (
+    *("zero_point_a", "zero_point_x", "zero_point_b", "zero_point_w"),
+    *("zero_point_gate", "zero_point_up"),
+)
 _ALLOWED = {
     **dict.fromkeys(_MULTIPLIED, types.INPUT_TYPES),
     **dict.fromkeys(_ZERO_POINTS, types.INTEGER_TYPES),
     "c": types.ADDEND_TYPES,
     "out": types.RESULT_TYPES,
     "ends": (types.INT32, types.INT64),
-    "out_zero_point": types.INTEGER_TYPES,
+    **dict.fromkeys(("out_zero_point", "zero_point"), types.INTEGER_TYPES),
 }
 
 
@@ -25,6 +28,12 @@ def check_type(name: str, operand: Argument) -> None:
     if isinstance(operand, Number):
         if allowed is types.INTEGER_TYPES and not operand.is_integer:
             raise ArgumentTypeError(f"{name} is a float, but must be an integer")
+    elif operand.dtype in types.NIBBLES:
+        if not operand.packing:
+            raise ArgumentTypeError(
+                f"{name} has type {operand.dtype.name}; a 4-bit weight must go through "
+                f"pycutlass.pack, as in pack({name}.astype('int8'), dtype='{operand.dtype.name}')"
+            )
     elif operand.dtype.kind == "c":
         raise ArgumentTypeError(
             f"{name} has type {operand.dtype.name}, and no kernel takes complex numbers; work on "
@@ -39,18 +48,30 @@ def check_type(name: str, operand: Argument) -> None:
         )
 
 
-def check_pairing(a: View, b: View, operands: Mapping[str, Argument]) -> None:
+def check_pairing(
+    a: View, b: View, operands: Mapping[str, Argument], takes_narrow_weights: bool = False
+) -> None:
+    is_weight_only = takes_narrow_weights and types.is_weight_only(a.dtype, b.dtype)
     groups = (types.BYTE_INTEGERS, types.FLOAT8S)
-    if a.dtype != b.dtype and not any({a.dtype, b.dtype} <= set(group) for group in groups):
+    is_alike = a.dtype == b.dtype or any({a.dtype, b.dtype} <= set(group) for group in groups)
+    if b.dtype in types.NIBBLES and not is_weight_only:
+        raise ArgumentTypeError(
+            f"{a.slot} has type {a.dtype.name}, but a 4-bit weight takes float16 or bfloat16"
+        )
+    if not (is_alike or is_weight_only):
+        narrow = ", and float16 or bfloat16 with a one-byte weight" * takes_narrow_weights
         raise ArgumentTypeError(
             f"{a.slot} has type {a.dtype.name} and {b.slot} has type {b.dtype.name}; convert one "
-            "to the other's type (only int8 with uint8, and the two float8 types, may be mixed)"
+            f"to the other's type (only int8 with uint8, the two float8 types{narrow} may be mixed)"
         )
     for name in _ZERO_POINTS:
-        if name in operands and not is_integer(a.dtype):
+        owner = a if name in _ZERO_POINTS[:2] else b
+        if name in operands and not is_integer(owner.dtype):
             raise ArgumentTypeError(
-                f"{name} needs int8 or uint8 operands, but {a.slot} has type {a.dtype.name}"
+                f"{name} needs int8 or uint8 operands, but {owner.slot} has type {owner.dtype.name}"
             )
+        if name in operands and name in _ZERO_POINTS[-2:] and not is_weight_only:
+            raise ArgumentTypeError(f"{name} needs float16 or bfloat16 x, not {a.dtype.name}")
 
 
 def _is_all_integer(operands: Mapping[str, Argument], activation: str | None) -> bool:

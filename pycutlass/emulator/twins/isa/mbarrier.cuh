@@ -22,4 +22,6 @@ DEVICE void mbarrier_arrive_expecting(uint64* barrier, int bytes) {
   machine::mbarrier_arrive(barrier, cluster_rank(), bytes);
 }
 
+DEVICE void mbarrier_arrive_after_copies(uint64* barrier) { machine::cp_async_arrive(barrier); }
+
 }  // namespace pycutlass::isa

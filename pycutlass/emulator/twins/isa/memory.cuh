@@ -46,6 +46,11 @@ DEVICE void store_shared(void* target, T value) {
   *static_cast<T*>(machine::checked_shared(target, sizeof(T), "store_shared")) = value;
 }
 
+template <class T>
+DEVICE T load_operand(const void* source) {
+  return *static_cast<const T*>(machine::checked_operand(source, sizeof(T)));
+}
+
 DEVICE void raise_flag(uint64* flag, uint64 value) { store_global(flag, value); }
 using machine::wait_for_flag;
 

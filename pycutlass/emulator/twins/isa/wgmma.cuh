@@ -26,4 +26,11 @@ DEVICE void wgmma(uint32 (&d)[n / 2], uint64 a, uint64 b, bool accumulate) {
                  {b, machine::element_of<B>, b_transposed}, accumulate);
 }
 
+template <class T, int n>
+DEVICE void wgmma(uint32 (&d)[n / 2], const uint32 (&a)[4], uint64 b, bool accumulate) {
+  static_assert(sizeof(T) == 2 && n % 8 == 0 && n <= 256);
+  machine::wgmma(d, n, {0, machine::element_of<T>, false, a}, {b, machine::element_of<T>, false},
+                 accumulate);
+}
+
 }  // namespace pycutlass::isa
