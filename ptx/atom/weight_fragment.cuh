@@ -61,7 +61,7 @@ class WeightFragment {
  public:
   // The stage's K is `warp_k + k`. Only the second is a constant.
   DEVICE void load(const char* stage, const UnitPlace<Config>& place, int warp_k, int k) {
-    const char* unit = stage + place.weight * Codes::bytes + place.more_columns * Codes::line_bytes;
+    const char* unit = stage + place.weight * Codes::bytes + place.more_columns * Codes::pitch;
     const int lane_byte = isa::lane_index() % 4 * (has_nibbles ? 4 : 2);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -69,10 +69,7 @@ class WeightFragment {
                                       code_bytes<Config>(warp_k) + lane_byte);
 #pragma unroll
       for (int i = 0; i < (has_nibbles ? 1 : 4); ++i) {
-        // A warp's share of a line starts at a multiple of its length, so adding is the same as
-        // xor.
-        const int byte = code_bytes<Config>(k) + 8 * i;
-        const char* source = unit + (start ^ (byte & 0x70)) + (byte & ~0x70);
+        const char* source = unit + Codes::further(start, code_bytes<Config>(k) + 8 * i);
         words_[half][i] = isa::load_operand<Choose<has_nibbles, uint32, uint16>>(source);
       }
     }
@@ -85,9 +82,7 @@ class WeightFragment {
     for (int i = 0; i < 4; ++i) {
       const int half = i % 2, pair = 2 * sixteen + i / 2;
       const CodeScaling<Config>& own = scaling.halves[half];
-      if constexpr (Config::variant == 1) {
-        operand[i] = words_[half][0] >> sixteen;
-      } else if constexpr (has_nibbles) {
+      if constexpr (has_nibbles) {
         operand[i] = own.of_nibbles(words_[half][0] >> 8 * sixteen, pair % 2);
       } else {
         operand[i] = own.of_bytes(words_[half][pair]);

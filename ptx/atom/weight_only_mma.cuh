@@ -15,7 +15,7 @@ class WeightOnlyMmaAtom
   static constexpr int units = Config::warp_n / 16, eights = Config::warp_m / 8;
 
  public:
-  using LayoutA = Swizzled<OperandTile<A, Config::tile_m, Config::tile_k, true>>;
+  using LayoutA = Boxed<OperandTile<A, Config::tile_m, Config::tile_k, true>>;
   static constexpr int steps = Config::warp_k / 32;
 
   struct Fragments {
@@ -29,16 +29,21 @@ class WeightOnlyMmaAtom
     this->zero();
   }
 
+  // For a stage whose scales follow its codes.
   DEVICE void load(Fragments& fragments, const char* stage, int step) {
+    load(fragments, stage, stage + LayoutA::bytes + Config::weights * CodeTile<Config>::bytes,
+         step);
+  }
+
+  DEVICE void load(Fragments& fragments, const char* stage, const char* scales, int step) {
     const int lane = isa::lane_index(), k = 32 * step;
     const int start = LayoutA::offset(this->first_row + lane % 8, 2 * first_k_ + lane / 8 * 16);
-    const char* line = stage + (start ^ (2 * k & 64)) + (2 * k & ~64);
+    const char* line = stage + LayoutA::further(start, 2 * k);
 #pragma unroll
     for (int i = 0; i < eights; ++i)
-      fragments.a[i] = isa::ldmatrix<false>(line + 8 * i * LayoutA::line_bytes);
+      fragments.a[i] = isa::ldmatrix<false>(line + 8 * i * LayoutA::pitch);
 
     const char* codes = stage + LayoutA::bytes;
-    const char* scales = codes + Config::weights * CodeTile<Config>::bytes;
 #pragma unroll
     for (int unit = 0; unit < units; ++unit) {
       const UnitPlace<Config> place(this->first_column, unit);

@@ -10,8 +10,8 @@ namespace pycutlass {
 // tensor cores read those of the turn before.
 template <class Config, int slabs>
 class WeightOnlyWgmmaAtom : public TransposedAccumulators<Config, Config::tile_m, slabs> {
-  static constexpr int turn_k = 64 / slabs, turns = Config::tile_k / turn_k;
-  static_assert(slabs <= 2 && turns % 2 == 0);
+  static constexpr int turn = 4, instructions = Config::tile_k / 16 * slabs;
+  static_assert(slabs <= 2 && instructions % (2 * turn) == 0);
 
  public:
   static constexpr bool runs_behind = true, alternates = false;
@@ -30,21 +30,21 @@ class WeightOnlyWgmmaAtom : public TransposedAccumulators<Config, Config::tile_m
     const char* codes = stage.operands + depth * a_bytes;
     load(codes, stage.scales, 0);
 #pragma unroll
-    for (int turn = 0; turn < turns; ++turn) {
-      auto& weights = weights_[turn % 2];
+    for (int start = 0; start < instructions; start += turn) {
+      auto& weights = weights_[start / turn % 2];
       isa::wgmma_wait<1>();
-      if (turn == 1) on_busy();
+      if (start == turn) on_busy();
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        fragments_[i % 2].convert(weights[i], i / 2, fragment_scalings_[i % 2]);
+      for (int i = 0; i < turn; ++i) {
+        const int own = fragment_of(i);
+        fragments_[own].convert(weights[i], k_of(i) / 16 % 2, scalings_[own]);
         isa::pin_registers(weights[i]);
       }
-      if (turn + 1 < turns) load(codes, stage.scales, turn + 1);
+      if (start + turn < instructions) load(codes, stage.scales, start + turn);
       isa::wgmma_fence();
 #pragma unroll
-      for (int j = 0; j < 4; ++j) {
-        const int i = slabs == 2 ? j : j % 2 * 2 + j / 2;  // in the order of K
-        const int k = k_of(turn, i % 2) + i / 2 * 16;
+      for (int i = 0; i < turn; ++i) {
+        const int k = k_of(start + i);
         const uint64 a = wgmma_descriptor<true>(stage.address + k / 64 * a_bytes, k % 64 / 16);
         isa::wgmma<typename Config::A, Config::tile_m>(this->words[i % slabs], weights[i], a,
                                                        !first || k > 0);
@@ -62,25 +62,27 @@ class WeightOnlyWgmmaAtom : public TransposedAccumulators<Config, Config::tile_m
   }
 
  private:
+  static CONSTEXPR int k_of(int instruction) { return instruction / slabs * 16; }
   // A turn has two fragments: one of each slab, or two of a lone one.
-  static CONSTEXPR int k_of(int turn, int fragment) {
-    return turn * turn_k + fragment / slabs * 32;
-  }
+  static CONSTEXPR int fragment_of(int i) { return slabs == 2 ? i % 2 : i / 2; }
 
-  DEVICE void load(const char* codes, const char* scales, int turn) {
+  DEVICE void load(const char* codes, const char* scales, int start) {
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const UnitPlace<Config> place(this->first_column, i % slabs);
-      const int k = k_of(turn, i);
-      fragments_[i].load(codes, place, 0, k);
-      if (WeightScaling<Config>::changes_at(k)) scalings_[i % slabs].load(scales, place, k);
-      fragment_scalings_[i] = scalings_[i % slabs];
+    for (int own = 0; own < 2; ++own) {
+      const UnitPlace<Config> place(this->first_column, own % slabs);
+      const int k = k_of(start) + own / slabs * 32;
+      fragments_[own].load(codes, place, 0, k);
+      if (WeightScaling<Config>::changes_at(k)) {
+        scalings_[own].load(scales, place, k);
+      } else if (slabs == 1) {
+        scalings_[own] = scalings_[1 - own];
+      }
     }
   }
 
   WeightFragment<Config> fragments_[2];
-  WeightScaling<Config> scalings_[slabs], fragment_scalings_[2];
-  uint32 weights_[2][4][4];
+  WeightScaling<Config> scalings_[2];
+  uint32 weights_[2][turn][4];
 };
 
 }  // namespace pycutlass

@@ -30,6 +30,21 @@ struct Swizzled : Tile {
   static DEVICE int offset(int line, int byte) { return swizzled<Tile::line_bytes>(line, byte); }
 };
 
+// The same in boxes of 128 bytes of each line, one after another, as TMA leaves a longer line.
+template <class Tile>
+struct Boxed : Tile {
+  static constexpr int bytes = Tile::lines * Tile::line_bytes;
+  static constexpr int pitch = Tile::line_bytes < 128 ? Tile::line_bytes : 128;
+
+  static DEVICE int offset(int line, uint32 byte) {
+    return byte / pitch * Tile::lines * pitch + swizzled<pitch>(line, byte % pitch);
+  }
+  // `more` bytes further along a line, from a byte that has none of their bits set.
+  static DEVICE int further(int offset, int more) {
+    return (offset ^ (more & 0x70)) + more % 16 + more / pitch * Tile::lines * pitch;
+  }
+};
+
 // For threads that load alone: padding keeps every offset a constant from one base register.
 template <class Tile>
 struct Padded : Tile {

@@ -5,10 +5,14 @@
 
 namespace pycutlass::isa {
 
+// No result here is tied to an input. That costs a `mov`, for which the ptxas of CUDA 13.5
+// serialises every wgmma that the result reaches.
+
 // (word & mask) | bits, in one instruction. The compiler would spend two on two constants.
 DEVICE uint32 mask_and_set(uint32 word, uint32 mask, uint32 bits) {
-  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(word) : "r"(mask), "r"(bits));
-  return word;
+  uint32 result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(word), "r"(mask), "r"(bits));
+  return result;
 }
 
 // a b + c, which must be exact in a float: the soft form would otherwise round twice.
@@ -20,8 +24,9 @@ DEVICE uint32 multiply_add_pairs(uint32 a, uint32 b, uint32 c) {
   } else
 #endif
   {
-    asm("fma.rn.%3x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b), "C"(PtxName<T>::text));
-    return c;
+    uint32 sum;
+    asm("fma.rn.%4x2 %0, %1, %2, %3;" : "=r"(sum) : "r"(a), "r"(b), "r"(c), "C"(PtxName<T>::text));
+    return sum;
   }
 }
 

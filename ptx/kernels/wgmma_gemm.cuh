@@ -5,6 +5,7 @@
 // store. They are one consumer that works on every tile (cooperative), or two that take tiles in
 // turn, one storing while the other multiplies (ping-pong).
 #pragma once
+#include "atom/sliced_mma.cuh"
 #include "atom/weight_only_wgmma.cuh"
 #include "atom/wgmma.cuh"
 #include "epilogue/clear.cuh"
@@ -25,6 +26,7 @@ struct WgmmaGemm {
   static constexpr int cluster_blocks = Config::cluster_m * Config::cluster_n;
   static constexpr int producers = Config::producers, scale_warps = StageScales<Config>::exist;
   static constexpr int vector_threads = 128 - 32 * (producers + scale_warps);
+  static constexpr bool moves_registers = Config::warpgroups > 1 && !Config::sliced;
   static constexpr int loading_registers = Config::warpgroups == 2 ? 40 : 32;
   static constexpr int multiplying_registers = Config::warpgroups == 2 ? 232 : 160;
 
@@ -32,8 +34,9 @@ struct WgmmaGemm {
   // are thrown away, which costs less than loading them.
   static constexpr int slab_side = Config::converts_weights ? Config::tile_n : Config::tile_m;
   static constexpr int slabs = ceil_div(slab_side, 16 * consumer_warps);
-  using Atom = Choose<Config::converts_weights, WeightOnlyWgmmaAtom<Config, slabs>,
-                      WgmmaAtom<Config, slabs>>;
+  using Atom = Choose<Config::sliced, SlicedMmaAtom<Config>,
+                      Choose<Config::converts_weights, WeightOnlyWgmmaAtom<Config, slabs>,
+                             WgmmaAtom<Config, slabs>>>;
   using Schedule =
       Choose<Config::grouped,
              GroupedSchedule<Config::tile_m, result_columns<Config>, Config::cluster_n>,
@@ -52,13 +55,14 @@ struct WgmmaGemm {
   struct Memory {
     char ring[ceil_div(stages * (Stage::bytes + Stage::scale_bytes), 1024) * 1024];
     char staging[storing_warps][Config::staging_bytes];
+    Choose<Config::sliced, SliceSums<Config>, NoSlices> slice_sums;
     Consumer consumer[consumers];
     RingBarriers<stages> barriers;
   };
   static_assert((!Config::grouped || Config::cluster_m == 1) &&
                 (!Config::windowed || Config::cluster_n == 1));
   static_assert(sizeof(Memory) <= Config::shared_bytes);
-  static_assert(slab_side >= 64 ||
+  static_assert(Config::converts_weights || Config::tile_m >= 64 ||
                 (consumers == 1 &&
                  Stage::block_bytes + sizeof(Memory) - sizeof(Memory::ring) >= 64 * 128));
 
@@ -73,7 +77,7 @@ struct WgmmaGemm {
     if constexpr (Config::grouped) isa::wait_for_previous_kernel();
 
     if (warp < 4) {
-      if constexpr (Config::warpgroups > 1) isa::shrink_registers<loading_registers>();
+      if constexpr (moves_registers) isa::shrink_registers<loading_registers>();
       if (warp == 0) {
         if (isa::elect_one())
           produce<producers == 1 ? Operands::both : Operands::b>(parameters, memory);
@@ -86,7 +90,7 @@ struct WgmmaGemm {
         if constexpr (Config::grouped) clear_unused_rows(parameters);
       }
     } else {
-      if constexpr (Config::warpgroups > 1) isa::grow_registers<multiplying_registers>();
+      if constexpr (moves_registers) isa::grow_registers<multiplying_registers>();
       multiply_and_store(parameters, memory, warp - 4);
     }
   }
@@ -158,9 +162,12 @@ struct WgmmaGemm {
     a.prefetch_map();
     b.prefetch_map();
 #pragma unroll 1
-    for (int k = 0; k < least(parameters.prefetch_k, tile.k_length); k += Stage::block_k) {
-      if (Stage::b_depth == Stage::depth || k % Config::tile_k == 0) b.prefetch(tile.k_begin + k);
-      if (!parameters.b_is_read_once) a.prefetch(tile.k_begin + k);
+    for (int k = 0; k < least(parameters.prefetch_k, tile.k_length); k += Stage::b_k) {
+      b.prefetch(tile.k_begin + k);
+      if (parameters.b_is_read_once) continue;
+#pragma unroll
+      for (int more = 0; more < Stage::b_k; more += Stage::block_k)
+        a.prefetch(tile.k_begin + k + more);
     }
     if constexpr (Config::store_width >= StoreWidth::tma) isa::tma_prefetch_map(parameters.out_map);
   }
@@ -220,11 +227,23 @@ struct WgmmaGemm {
     }
   }
 
+  static DEVICE Atom atom_for(uint32 warp, Memory& memory) {
+    if constexpr (Config::sliced) {
+      return {int(warp), memory.slice_sums};
+    } else {
+      return {int(warp / 4 * slabs), int(warp % 4)};
+    }
+  }
+
+  static DEVICE bool has_results(const Atom& atom) {
+    return !Config::sliced || atom.first_column < Config::tile_n;
+  }
+
   static DEVICE void multiply_and_store(const Parameters& parameters, Memory& memory, uint32 warp) {
     const int own = warp / consumer_warps;
     Consumer& consumer = memory.consumer[own];
     Ring ring(memory.ring, memory.barriers);
-    Atom atom(warp % consumer_warps / 4 * slabs, warp % 4);
+    Atom atom = atom_for(warp % consumer_warps, memory);
     WarpEpilogue<Config, Atom, Config::spare_registers> epilogue(
         atom, parameters.epilogue, &parameters.out_map, memory.staging[warp % storing_warps]);
     for_each_item(parameters, [&](const Schedule& at, int owner, int parity) {
@@ -246,7 +265,7 @@ struct WgmmaGemm {
               isa::mbarrier_arrive(&memory.consumer[consumers - 1 - own].turn);
           });
       if constexpr (Vectors::needed) isa::mbarrier_wait(&consumer.vectors_full, parity);
-      epilogue.run(consumer.vectors, tile, at.is_surely_last());
+      if (has_results(atom)) epilogue.run(consumer.vectors, tile, at.is_surely_last());
       if constexpr (Vectors::needed) isa::mbarrier_arrive(&consumer.vectors_empty);
     });
     epilogue.finish();

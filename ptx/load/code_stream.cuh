@@ -17,7 +17,7 @@ CONSTEXPR int code_bytes(int k) {
 // One weight's share of a stage. A gated product has the gate's, and then the other's.
 template <class Config>
 using CodeTile =
-    Swizzled<OperandTile<uint8, result_columns<Config>, code_bytes<Config>(Config::tile_k), true>>;
+    Boxed<OperandTile<uint8, result_columns<Config>, code_bytes<Config>(Config::tile_k), true>>;
 
 template <class Config, int threads>
 class StridedCodeStream {
@@ -31,10 +31,6 @@ class StridedCodeStream {
       : streams_{stream(matrices[0], tile, columns), stream(matrices[weights - 1], tile, columns)} {
   }
 
-  DEVICE void prefetch(int k) const {
-#pragma unroll
-    for (int i = 0; i < weights; ++i) streams_[i].prefetch(code_bytes<Config>(k));
-  }
   DEVICE void fetch_partial(char* stage, int tiles_ahead, int k_left) const {
 #pragma unroll
     for (int i = 0; i < weights; ++i)
@@ -56,15 +52,32 @@ class StridedCodeStream {
 
 // Its block is a whole stage deep.
 template <class Config>
-struct TmaCodeStream : TmaStream<uint8, result_columns<Config>, true, Config::cluster_m,
-                                 code_bytes<Config>(Config::tile_k)> {
-  using Bytes = typename TmaCodeStream::TmaStream;
-  using Bytes::Bytes;
+class TmaCodeStream {
+  using Layout = CodeTile<Config>;
+  using Box = TmaStream<uint8, Layout::rows, true, Config::cluster_m, Layout::pitch>;
+  static constexpr int boxes = Layout::line_bytes / Layout::pitch;
 
+ public:
+  static constexpr int block_bytes = Layout::bytes;
+
+  template <class... Arguments>
+  DEVICE TmaCodeStream(const OperandMaps& maps, const Arguments&... arguments)
+      : box_(maps, arguments...) {}
+
+  DEVICE int bytes() const { return boxes * box_.bytes(); }
   DEVICE void fetch(char* block, int k, uint64* barrier) const {
-    Bytes::fetch(block, code_bytes<Config>(k), barrier);
+#pragma unroll
+    for (int i = 0; i < boxes; ++i)
+      box_.fetch(block + i * Box::block_bytes, code_bytes<Config>(k) + i * Layout::pitch, barrier);
   }
-  DEVICE void prefetch(int k) const { Bytes::prefetch(code_bytes<Config>(k)); }
+  DEVICE void prefetch_map() const { box_.prefetch_map(); }
+  DEVICE void prefetch(int k) const {
+#pragma unroll
+    for (int i = 0; i < boxes; ++i) box_.prefetch(code_bytes<Config>(k) + i * Layout::pitch);
+  }
+
+ private:
+  Box box_;
 };
 
 }  // namespace pycutlass

@@ -67,19 +67,6 @@ class StridedStream {
     if (part == parts - 1) source_ += tile_stride();
   }
 
-  // Asks L2 for the first `k` values of a K-major operand.
-  DEVICE void prefetch(int k) const {
-#pragma unroll
-    for (int pass = 0; pass < passes; ++pass) {
-      const int line = pass * lines_per_pass;
-      if (line >= inside_) break;
-#pragma unroll 1
-      for (int byte = byte_ / copy_bytes * 128; byte < k * element_bytes; byte += chunks * 128) {
-        isa::prefetch_to_l2(source_ - byte_ + line * pitch_ + byte);
-      }
-    }
-  }
-
  private:
   DEVICE int source_line() const {
     return matrices == 1 ? line_ : line_ / (8 * matrices) * 8 + line_ % 8;

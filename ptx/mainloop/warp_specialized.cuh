@@ -23,7 +23,8 @@ struct StageShape {
   using StreamB = Choose<Config::weights == 2, TmaGatedStream<WeightStream>, WeightStream>;
   static constexpr int block_k = 128 / sizeof(typename Config::A);
   static constexpr int depth = Config::tile_k / block_k;
-  static constexpr int b_depth = Config::converts_weights ? 1 : depth;
+  static constexpr int b_depth = Config::converts_weights ? 1 : depth,
+                       b_k = Config::tile_k / b_depth;
   static constexpr int b_at = depth / b_depth * StreamA::block_bytes;
   static constexpr int block_bytes =
       StreamA::block_bytes + (Config::converts_weights ? 0 : StreamB::block_bytes);

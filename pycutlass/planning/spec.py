@@ -16,7 +16,6 @@ from pycutlass.model.view import ceil_div, round_up
 from pycutlass.planning.signature import PACKED, Layout, Signature
 from pycutlass.planning.tiling import Tiling
 
-VARIANT = [0]
 Shape = TypeVar("Shape", bound=Tiling, covariant=True)
 
 
@@ -168,7 +167,6 @@ class Spec(ABC, Generic[Shape]):
             "weights": signature.weights,
             "grouped": signature.is_grouped,
             "windowed": signature.window is not None,
-            "variant": VARIANT[0],
             "converts_weights": tiling.converts_weights,
             "weight_bits": signature.formats[1].bits,
             **_block_constants(*(form.blocks for form in signature.formats[:2])),

@@ -13,7 +13,10 @@ _WARPGROUPS = {
     "pingpong": {64: 2, 128: 2},
 }
 # The same for each width, when the weight is the operand that wgmma takes 64 rows of.
-_WEIGHT_ONLY_WARPGROUPS = _WARPGROUPS | {"solo": {64: 1, 128: 1}}
+_WEIGHT_ONLY_WARPGROUPS = _WARPGROUPS | {
+    "solo": {64: 1, 128: 1},
+    "sliced": dict.fromkeys(range(16, 129, 16), 2),
+}
 
 
 @dataclass(frozen=True)
@@ -113,6 +116,11 @@ class WgmmaTiling(Tiling):
         return self.weight_in_registers
 
     @property
+    def is_sliced(self) -> bool:
+        """Whether its warps each take a slice of K, with mma.sync."""
+        return self.schedule == "sliced"
+
+    @property
     def slab_side(self) -> int:
         """The one that wgmma takes 64 of at a time."""
         return self.n if self.converts_weights else self.m
@@ -136,9 +144,11 @@ class WgmmaTiling(Tiling):
 
     @property
     def can_be_placed(self) -> bool:
-        return self.schedule != "solo" or self.cluster_m == 4
+        return self.schedule not in ("solo", "sliced") or self.cluster_m == 4
 
     def is_well_formed(self) -> bool:
+        if self.is_sliced and self.slab_side in self._warpgroups_by_side:
+            return self.m in (8, 16, 32) and self.k_bytes == 1024 and self.cluster_blocks == 1
         return (
             self.slab_side in self._warpgroups_by_side
             and self.free_side in range(16, 257, 16 if self.converts_weights else 8)

@@ -11,7 +11,6 @@ from pycutlass.planning.tiling import MultistageTiling
 _REGISTERS_PER_SM, _MOST_REGISTERS = 65536, 255
 _LEAST_STAGES, _MOST_STAGES = 3, 6
 _MOST_BLOCKS = 4
-_PREFETCH_BYTES = 24 * 1024  # for each block
 
 
 class WeightOnlySpec(Spec[MultistageTiling]):
@@ -50,14 +49,12 @@ class WeightOnlySpec(Spec[MultistageTiling]):
     @cached_property
     def kernel(self) -> Kernel:
         tiling = self.tiling
-        prefetched_k = _PREFETCH_BYTES * 8 // (tiling.n * self.signature.formats[1].bits)
         constants = {
             **self._common_constants(),
             "warp_m": tiling.warp_m,
             "warp_n": tiling.warp_n,
             "warp_k": tiling.warp_k_bytes // self.signature.dtype.itemsize,
             "turn_columns": 16,
-            "prefetch_k": prefetched_k * (self.device.capability >= 90),
             "staging_bytes": self._staging_bytes,
             "shared_bytes": self._shared_bytes,
         }

@@ -49,9 +49,7 @@ class WgmmaSpec(Spec[WgmmaTiling]):
             return "wgmma has no float64"
         if objection := self._objection_of_tensor_cores():
             return objection
-        if tiling.converts_weights and self.weight_line_bytes > BLOCK_K_BYTES:
-            return "its stages are too deep for a weight of 8 bits"
-        if tiling.converts_weights and signature.weights > self.slabs:
+        if tiling.converts_weights and not tiling.is_sliced and signature.weights > self.slabs:
             return "each of its warpgroups needs 128 columns, to hold two weights"
         if tiling.n % 16 and (is_integer(dtype) or signature.out_type.itemsize == 1):
             return "its width must be a multiple of 16, for integer operands or one-byte results"
@@ -123,7 +121,7 @@ class WgmmaSpec(Spec[WgmmaTiling]):
         """The threads that fill the ring. A small tile uses up stages faster than one can."""
         tiling = self.tiling
         is_small = tiling.m + tiling.n <= _MOST_LINES_FOR_TWO_PRODUCERS
-        return 2 if is_small and tiling.cluster_blocks == 1 else 1
+        return 2 if (is_small or tiling.is_sliced) and tiling.cluster_blocks == 1 else 1
 
     @property
     def consumers(self) -> int:
@@ -137,7 +135,7 @@ class WgmmaSpec(Spec[WgmmaTiling]):
     @cached_property
     def store_width(self) -> str:
         out = self.signature.out_layout
-        if out.suits_tma and out.has_whole_chunks:
+        if out.suits_tma and out.has_whole_chunks and not self.tiling.is_sliced:
             if out.by_rows:
                 return "tma"
             if not (self.signature.is_grouped or self.tiling.converts_weights):
@@ -157,6 +155,8 @@ class WgmmaSpec(Spec[WgmmaTiling]):
     @property
     def warp_columns(self) -> int:
         """Of the result."""
+        if self.tiling.is_sliced:
+            return 16
         converts = self.tiling.converts_weights
         return (16 * self.slabs if converts else self.tiling.n) // self.signature.weights
 
@@ -183,6 +183,12 @@ class WgmmaSpec(Spec[WgmmaTiling]):
             **self._common_constants(),
             "a_line_bytes": window.line_bytes if window else BLOCK_K_BYTES,
             "turn_columns": self.warp_columns,
+            "sliced": tiling.is_sliced,
+            **(
+                {"warp_m": tiling.m, "warp_n": tiling.n, "warp_k": self.tile_k // 8}
+                if tiling.is_sliced
+                else {}
+            ),
             "warpgroups": tiling.warpgroups,
             "consumers": self.consumers,
             "producers": self.producers,
@@ -233,6 +239,7 @@ class WgmmaSpec(Spec[WgmmaTiling]):
         vectors = vector_bytes(self.signature, tiling.m, self.result_columns)
         free = self._shared_bytes - self.consumers * (vectors + _CONSUMER_BARRIER_BYTES)
         free -= 1024 * bool(self.scale_bytes)  # the staging after them is aligned again
+        free -= 8 * 4 * tiling.m * tiling.n if tiling.is_sliced else 16
         storing_warps = min(4 * tiling.warpgroups, self.consumers * tiling.slab_side // 16)
         each_stage = self._stage_bytes + _STAGE_BARRIER_BYTES
         full, half = (
