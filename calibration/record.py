@@ -1,6 +1,8 @@
 """Times the likely kernels for the suites and for drawn work. It needs PyTorch and a Hopper GPU.
 
-python -m calibration.record TIMINGS
+python -m calibration.record TIMINGS [KIND...]
+
+With kinds, such as w4a16 or suite:bf16, only those are timed, and the file's others are kept.
 """
 
 import sys
@@ -9,7 +11,7 @@ from pathlib import Path
 from random import Random
 
 from calibration.stopwatch import Stopwatch
-from calibration.timings import Timings, write_timings
+from calibration.timings import Timings, read_timings, write_timings
 from calibration.workloads import Work, drawn, of_suites
 from pycutlass.bench.operands import Pools
 from pycutlass.bench.ours import Planner
@@ -20,7 +22,7 @@ from pycutlass.planning.choose import choose, rank
 from pycutlass.runtime.compiling import precompile
 from pycutlass.runtime.devices import cuda_driver
 
-_LIKELIEST, _OTHERS = 13, 6
+_LIKELIEST, _OTHERS, _OF_MMA = 16, 8, 4
 
 
 def kernels_to_time(work: Work, card: DeviceInfo, random: Random) -> list[str]:
@@ -29,17 +31,25 @@ def kernels_to_time(work: Work, card: DeviceInfo, random: Random) -> list[str]:
     default = [choice for choice in ranked if choice.tiling in DEFAULT_TILINGS]
     rest = default[_LIKELIEST : 4 * _LIKELIEST]
     others = random.sample(rest, min(_OTHERS, len(rest)))
-    choices = (choose(work.problem, card, None), ranked[0], *default[:_LIKELIEST], *others)
+    # Other cards choose among these alone.
+    of_mma = [
+        each for each in default if each.tiling.family == "mma" and each.tiling.converts_weights
+    ]
+    likely = (*default[:_LIKELIEST], *of_mma[:_OF_MMA])
+    choices = (choose(work.problem, card, None), ranked[0], *likely, *others)
     return list(dict.fromkeys(choice.name for choice in choices))
 
 
-def main(path: Path) -> None:
+def main(path: Path, *kinds: str) -> None:
     driver, random = cuda_driver(0), Random(0)
-    plan = {work: kernels_to_time(work, driver.info, random) for work in (*of_suites(), *drawn(0))}
+    kept = [each for each in read_timings(path)[1] if each.work.kind not in kinds] if kinds else []
+    wanted = [work for work in (*of_suites(), *drawn(0)) if work.kind in kinds or not kinds]
+    plan = {work: kernels_to_time(work, driver.info, random) for work in wanted}
     planner = Planner(driver)
     precompile((planner.call(w.case, name).program for w in plan for name in plan[w]), driver)
 
     def timings() -> Iterator[Timings]:
+        yield from kept
         with open_rig(driver) as rig:
             pools, stopwatch = Pools(rig, [work.case for work in plan], 0), Stopwatch(rig)
             for work, names in plan.items():
@@ -50,4 +60,4 @@ def main(path: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(Path(sys.argv[1]), *sys.argv[2:])

@@ -3,17 +3,15 @@
 from collections.abc import Callable, Sequence
 from statistics import median
 from time import sleep
-from typing import Any
 
 import torch
 
-from pycutlass import conv2d, gemm, grouped_gemm
-from pycutlass.bench.operands import OperandSet, arrays_of
+from pycutlass.bench.operands import OperandSet
+from pycutlass.bench.ours import Caller
 from pycutlass.bench.rig import Rig
 from pycutlass.bench.spacer import MOST_SPACED_ROWS
 from pycutlass.bench.workload import Workload
 
-_FUNCTIONS: dict[str, Any] = {"gemm": gemm, "conv2d": conv2d, "grouped_gemm": grouped_gemm}
 _ROUNDS = 5
 _GRAPHS_IN_A_BURST = 4
 _LEAD_SPACERS = 64
@@ -35,14 +33,17 @@ class Stopwatch:
         least = max(case.product.operations / 1e9, case.matrix_bytes / 3e6)
         calls = round(min(max(250 / least, 2), 12))
         is_spaced = case.product.m <= MOST_SPACED_ROWS
-        function, options = _FUNCTIONS[case.operation], case.options()
+        call = Caller(self._rig, case)
+        if call.weights:
+            for operands in sets[: calls * len(kernels)]:
+                call.weights(operands)
 
         def graph_of(place: int, kernel: str) -> Graph:
             """Each has its own operands, so that none finds them in L2."""
 
             def work() -> None:
                 for index in range(place * calls, (place + 1) * calls):
-                    function(**arrays_of(sets[index % len(sets)]), **options, kernel=kernel)
+                    call(kernel, sets[index % len(sets)])
                     if is_spaced:
                         self._spacer()
 

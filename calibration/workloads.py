@@ -6,9 +6,10 @@ from math import exp, log
 from random import Random
 from typing import Any, NamedTuple
 
-from pycutlass.bench.case import Case, Matrix
+from pycutlass.bench.case import Case, Matrix, block_fp8_layer, w4a16_layer, w8a16_layer
 from pycutlass.bench.conv_case import ConvCase
 from pycutlass.bench.grouped_case import GroupedCase
+from pycutlass.bench.packing import is_packed
 from pycutlass.bench.suites import HOST_SUITE, SUITES
 from pycutlass.bench.workload import Workload
 from pycutlass.model.formulate.arguments import Formulator
@@ -16,8 +17,20 @@ from pycutlass.model.formulate.conv import Convolution
 from pycutlass.model.formulate.gemm import formulate
 from pycutlass.model.formulate.grouped import formulate_grouped
 from pycutlass.model.formulate.options import Options
+from pycutlass.model.operand import stored_bytes
 from pycutlass.model.problem import Problem
-from pycutlass.model.types import BFLOAT16, E4M3, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, DType
+from pycutlass.model.types import (
+    BFLOAT16,
+    E4M3,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT4,
+    INT8,
+    INT32,
+    UINT8,
+    DType,
+)
 from pycutlass.model.view import Argument, Number, View
 
 _MOST_MULTIPLY_ADDS = 2.5e11
@@ -38,9 +51,11 @@ _PRODUCTS: dict[str, tuple[DType, DType, str, dict[str, Any]]] = {
     "float32": (FLOAT32, FLOAT32, "row", {}),
     "float64": (FLOAT64, FLOAT64, "row", {}),
 }
+_LAYERS = {"w4a16": w4a16_layer, "w8a16": w8a16_layer, "block-fp8": block_fp8_layer}
 _DRAWS = {
     **{"bf16": 380, "w8a8": 380, "fp8": 240, "int8": 140, "fp8-fast": 70, "bf16-nn": 40},
     **{"float32": 30, "float64": 20, "conv": 110, "conv-f16": 30, "grouped": 90},
+    **{"w4a16": 220, "w8a16": 70, "block-fp8": 110, "grouped-block-fp8": 20},
 }
 # A transformer's width, the outputs of its fused Q, K and V, and its MLP's hidden size.
 _MODELS = (
@@ -73,6 +88,10 @@ class Work(NamedTuple):
         operands: dict[str, Argument] = {
             name: View(name, *layout) for name, layout in case.layouts().items()
         }
+        if is_packed(case):  # as the operators take it
+            k, n = case.product.k, case.product.n
+            operands["b"] = View.dense("b", UINT8, (n, stored_bytes(INT4, k))).transposed()
+            options = options._replace(weight_dtype="int4")
         for name, number in arguments.items():
             operands[name] = Number(isinstance(number, int), number == 0, number == 1)
         return formulator(operands, options)[0].simplified()
@@ -82,8 +101,10 @@ class Work(NamedTuple):
         sizes: Any = self.sizes
         if self.suite:
             return SUITES[self.suite][self.sizes[0]]
-        if self.kind == "grouped":
-            return GroupedCase(*sizes)
+        if self.kind.startswith("grouped"):
+            return replace(GroupedCase(*sizes), dtype=BFLOAT16 if self.kind == "grouped" else E4M3)
+        if self.kind in _LAYERS:
+            return _LAYERS[self.kind](*sizes)
         if self.kind.startswith("conv"):
             return replace(ConvCase(*sizes), dtype=INT8 if self.kind == "conv" else FLOAT16)
         operand, result, b_order, epilogue = _PRODUCTS[self.kind]
@@ -114,14 +135,19 @@ def _sizes(kind: str, random: Random) -> tuple[int, ...]:
     def size(least: int, most: int, step: int = 1) -> int:
         return round(exp(random.uniform(log(least), log(most))) / step) * step
 
-    if kind == "grouped":
+    if kind.startswith("grouped"):
         groups = size(4, 128)
         return groups, groups * size(1, 1024), size(512, 8192, 64), size(512, 8192, 64)
     if kind.startswith("conv"):
         side, taps = size(7, 112), random.choice((1, 1, 3, 3, 3, 5))
         channels, filters = (size(32, 16384 // side, random.choice((16, 32, 32))) for _ in "cf")
         return size(2, 128), channels, side, filters, taps, random.choice((1, 1, 1, 2))
-    m = size(1, 128) if random.random() < 0.3 else size(128, 16384)
+    # Narrow weights are mostly for few rows.
+    m = (
+        size(1, 128)
+        if random.random() < (0.6 if kind.endswith("a16") else 0.3)
+        else size(128, 16384)
+    )
     if random.random() < 0.35:
         return m, size(256, 32768, 128), size(512, 16384, 128)
     width, qkv, hidden = random.choice(_MODELS)

@@ -3,7 +3,7 @@
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.formulate.gemm import formulate
 from pycutlass.model.formulate.options import Options
-from pycutlass.model.types import parse_type
+from pycutlass.model.types import UINT8, parse_type
 from pycutlass.model.view import View
 from pycutlass.planning.choose import choose
 from pycutlass.planning.program import build_program
@@ -27,7 +27,7 @@ def planned_for(arch, *arguments, kernel=None, **options):
     return choice, build_program(problem, choice, CARDS[arch])
 
 
-def problem_for(dtype, m=4096, n=4096, k=4096, order="TN", vectors=(), **options):
+def problem_for(dtype, m=4096, n=4096, k=4096, order="TN", vectors=(), weight=None, **options):
     """In `order`, as in BLAS, T is row-major and N column-major."""
 
     def matrix(name, rows, columns, letter):
@@ -36,6 +36,12 @@ def problem_for(dtype, m=4096, n=4096, k=4096, order="TN", vectors=(), **options
         return matrix(name, columns, rows, "T").transposed()
 
     operands = {"a": matrix("a", m, k, order[0]), "b": matrix("b", k, n, order[1])}
+    if weight == "int4":  # in groups of 128
+        operands["b"] = View.dense("b", UINT8, (n, k // 2)).transposed()
+        operands["scale_b"] = View.dense("scale_b", operands["a"].dtype, (k // 128, n))
+        options |= {"weight_dtype": weight, "block_b": (128, 1)}
+    elif weight:
+        operands["b"] = View.dense("b", parse_type("b", weight), (n, k)).transposed()
     for name in vectors:
         vector_type = parse_type(name, "int32" if "zero_point" in name else "float32")
         operands[name] = View.dense(name, vector_type, (m if name.endswith("_a") else n,))

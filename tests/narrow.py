@@ -8,14 +8,6 @@ from pycutlass.ops.packed_parts import code_range
 
 BFLOAT16, E4M3 = np.dtype(ml_dtypes.bfloat16), np.dtype(ml_dtypes.float8_e4m3fn)
 
-# For each family, a kernel that can also hold two weights. The second mma one splits K among warps.
-WEIGHT_ONLY_KERNELS = (
-    "simt_32x64x128_warp16x32x128",
-    "mma_64x128x128_warp64x32x128",
-    "mma_16x64x1024_warp16x64x128",
-    "wgmma_128x256x256_cooperative_rs",
-)
-
 
 def spread(values, block, shape):
     """One for each element of a matrix, or of a batch of them."""

@@ -1,14 +1,17 @@
 """One product to time, in the terms of `cutlass_profiler`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, ClassVar, NamedTuple
 
 from pycutlass.model import types
-from pycutlass.model.types import FLOAT32, INT8, DType
+from pycutlass.model.formulate.blocks import Block, grid_of
+from pycutlass.model.types import FLOAT32, INT8, NIBBLES, UINT8, DType
 from pycutlass.model.view import dense_strides
 
 TYPES = {
+    "s4": types.INT4,
+    "u4": types.UINT4,
     "s8": types.INT8,
     "u8": types.UINT8,
     "s32": types.INT32,
@@ -36,7 +39,7 @@ class Matrix(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """An array with no gaps. Strides are in bytes."""
+    """An array with no gaps. Strides are in bytes. Until it is packed, a 4-bit code takes one."""
 
     dtype: DType
     shape: tuple[int, ...]
@@ -49,6 +52,16 @@ class Layout(NamedTuple):
     @property
     def nbytes(self) -> int:
         return prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def packed_bytes(self) -> int:
+        return self.nbytes // 2 if self.dtype in NIBBLES else self.nbytes
+
+    def in_bytes(self) -> "Layout":
+        """With the type in which `pack` takes such codes."""
+        return self._replace(
+            dtype={types.INT4: INT8, types.UINT4: UINT8}.get(self.dtype, self.dtype)
+        )
 
 
 @dataclass(frozen=True)
@@ -68,12 +81,14 @@ class Case:
     alpha: float = 1
     beta: float = 0
     batch_count: int = 1
-    scale_a: str | None = None  # "scalar" or "vector"
+    scale_a: str | None = None  # "scalar", "vector" or "block"
     scale_b: str | None = None
     bias: DType | None = None
     activation: str | None = None
     allow_tf32: bool = False
     fast_accum: bool = False
+    block_a: Block | None = None
+    block_b: Block | None = None
 
     @property
     def shape_label(self) -> str:
@@ -100,14 +115,29 @@ class Case:
     def matrix_bytes(self) -> int:
         """The least traffic: each matrix is read or written once."""
         layouts = self.layouts()
-        return sum(layouts[name].nbytes for name in ("a", "b", "c", "out") if name in layouts)
+        return sum(layouts[name].packed_bytes for name in ("a", "b", "c", "out") if name in layouts)
 
     @property
     def is_unfused(self) -> bool:
         """Whether it is `alpha * a @ b + beta * c`, at most with a scale for each float8 matrix."""
         allowed = (None, "scalar") if self.a.dtype in types.FLOAT8S else (None,)
         has_plain_scales = self.scale_a in allowed and self.scale_b in allowed
-        return has_plain_scales and self.bias is None and self.activation is None
+        is_bare = self.bias is None and self.activation is None
+        return has_plain_scales and is_bare and not self.is_weight_only
+
+    @property
+    def is_weight_only(self) -> bool:
+        return types.is_weight_only(self.a.dtype, self.b.dtype)
+
+    @property
+    def is_w4a16(self) -> bool:
+        """Whether it is a bare layer of bfloat16 and signed 4-bit weights, in groups of 128."""
+        return replace(self, c=None) == w4a16_layer(self.m, self.n, self.k)
+
+    @property
+    def is_block_fp8(self) -> bool:
+        """Whether it is a bare layer of e4m3, with the blocks that DeepSeek's models have."""
+        return replace(self, c=None) == block_fp8_layer(self.m, self.n, self.k)
 
     @property
     def is_w8a8(self) -> bool:
@@ -131,8 +161,23 @@ class Case:
             layouts["c"] = self._layout(self.c, self.m, self.n)
         scales = (("scale_a", self.scale_a, self.m), ("scale_b", self.scale_b, self.n))
         for name, form, length in scales:
-            if form:
+            if form in ("scalar", "vector"):
                 layouts[name] = Layout.dense(FLOAT32, length if form == "vector" else 1)
+        if self.block_a:  # as `quantize` lays them out
+            grid = grid_of((self.m, self.k), self.block_a)
+            layouts["scale_a"] = self._layout(Matrix(FLOAT32, "column"), *grid)
+        if self.block_b:
+            dtype = self.a.dtype if self.is_weight_only else FLOAT32
+            order = "row" if self.block_b[1] == 1 else self.b.order
+            grid = grid_of((self.k, self.n), self.block_b)
+            layouts["scale_b"] = self._layout(Matrix(dtype, order), *grid)
+        if self.b.dtype == types.UINT4:
+            rows = (
+                grid_of((self.k, self.n), self.block_b)[0]
+                if self.block_b and self.block_b[1] == 1
+                else 1
+            )
+            layouts["zero_point_b"] = self._layout(Matrix(types.UINT4), rows, self.n)
         if self.bias is not None:
             layouts["bias"] = Layout.dense(self.bias, self.n)
         return layouts
@@ -140,7 +185,8 @@ class Case:
     def options(self) -> dict[str, Any]:
         """gemm's other arguments."""
         names = ("alpha", "beta", "activation", "allow_tf32", "fast_accum")
-        return {name: getattr(self, name) for name in names}
+        blocks = {name: block for name in ("block_a", "block_b") if (block := getattr(self, name))}
+        return {name: getattr(self, name) for name in names} | blocks
 
     def _layout(self, matrix: Matrix, rows: int, columns: int) -> Layout:
         size = matrix.dtype.itemsize
@@ -149,3 +195,22 @@ class Case:
             return Layout(matrix.dtype, (rows, columns), strides)
         shape = (self.batch_count, rows, columns)
         return Layout(matrix.dtype, shape, (rows * columns * size, *strides))
+
+
+def w4a16_layer(m: int, n: int, k: int) -> Case:
+    rows = Matrix(types.BFLOAT16)
+    return Case(
+        m, n, k, rows, Matrix(types.INT4, "column"), rows, scale_b="block", block_b=(128, 1)
+    )
+
+
+def w8a16_layer(m: int, n: int, k: int) -> Case:
+    rows = Matrix(types.BFLOAT16)
+    return Case(m, n, k, rows, Matrix(INT8, "column"), rows, scale_b="vector", bias=rows.dtype)
+
+
+def block_fp8_layer(m: int, n: int, k: int) -> Case:
+    matrices = Matrix(types.E4M3), Matrix(types.E4M3, "column"), Matrix(types.BFLOAT16)
+    return Case(
+        m, n, k, *matrices, scale_a="block", scale_b="block", block_a=(1, 128), block_b=(128, 128)
+    )

@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +13,9 @@ from pycutlass.bench.grouped_case import GroupedCase
 from pycutlass.bench.rig import Rig, Storage
 from pycutlass.bench.workload import Workload
 from pycutlass.model.errors import DeviceMemoryError
-from pycutlass.model.types import UINT8, DType, is_integer
+from pycutlass.model.types import NIBBLES, UINT8, DType, is_integer
 from pycutlass.model.view import ceil_div, round_up
+from pycutlass.ops.packed_parts import code_range
 
 # Three times L2 is too little: a kernel that streams with evict-first leaves older sets cached.
 ROTATED_L2S = 12
@@ -52,6 +53,19 @@ def arrays_of(operands: OperandSet) -> dict[str, Any]:
     return {name: operand.array for name, operand in operands.items()}
 
 
+class OwnWeights:
+    """Each set's weight in a contender's own form. It must be made before a graph is captured."""
+
+    def __init__(self, convert: Callable[[dict[str, Any]], Any]) -> None:
+        self._convert = convert
+        self._made: dict[int, Any] = {}
+
+    def __call__(self, operands: OperandSet) -> Any:
+        if (address := operands["b"].address) not in self._made:
+            self._made[address] = self._convert(arrays_of(operands))
+        return self._made[address]
+
+
 def _pool_key(name: str, layout: Layout) -> _PoolKey:
     if name == "out":
         return _PoolKey("results", UINT8)
@@ -66,13 +80,16 @@ def _random_block(key: _PoolKey, length: int, seed: int) -> NDArray[Any]:
         return (_SCALE * random.uniform(0.5, 1.5, length)).astype(key.dtype)
     if not is_integer(key.dtype):
         return random.standard_normal(length).astype(key.dtype)
+    if key.dtype in NIBBLES:
+        codes = code_range(key.dtype)
+        return random.integers(codes.start, codes.stop, length, np.int8 if codes[0] else np.uint8)
     # An int32 is only ever added to a sum. A full-range one would saturate it and hide errors.
     limits = np.iinfo(key.dtype if key.dtype.itemsize == 1 else np.int16)
     return random.integers(limits.min, limits.max, length, key.dtype, endpoint=True)
 
 
 def input_bytes(case: Workload) -> int:
-    return sum(layout.nbytes for name, layout in case.layouts().items() if name != "out")
+    return sum(layout.packed_bytes for name, layout in case.layouts().items() if name != "out")
 
 
 def _copies(case: Workload, l2_bytes: int) -> dict[str, int]:
@@ -118,7 +135,7 @@ class Pools:
             key = _pool_key(name, layout)
             (storage, block), offset = self._pools[key], used[key]
             used[key] += round_up(layout.nbytes, _ALIGNMENT)
-            array = self._rig.window(storage, offset, layout)
+            array = self._rig.window(storage, offset, layout.in_bytes())
             address, start = storage.address + offset, offset // layout.dtype.itemsize
             if isinstance(case, GroupedCase) and name == "ends":
                 block, start = case.ends, 0

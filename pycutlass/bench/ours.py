@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from pycutlass.bench.conv_case import ConvCase
 from pycutlass.bench.grouped_case import GroupedCase
-from pycutlass.bench.operands import OperandSet, arrays_of
+from pycutlass.bench.operands import OperandSet, OwnWeights, arrays_of
+from pycutlass.bench.packing import is_packed, packed, stand_ins, with_packed
 from pycutlass.bench.race import Candidate, Entrant, Refusal
 from pycutlass.bench.results import OURS
 from pycutlass.bench.rig import Rig
@@ -20,7 +21,7 @@ from pycutlass.ops.gemm import gemm, prepare
 from pycutlass.planning.catalog import parse_choice
 from pycutlass.planning.choose import choose, rank
 from pycutlass.planning.tiling import FAMILIES, Choice
-from pycutlass.runtime.arrays.device_array import Buffer, DeviceArray
+from pycutlass.runtime.arrays.device_array import Buffer
 from pycutlass.runtime.driver import Driver
 from pycutlass.runtime.tuning import tuned_kernel
 
@@ -43,11 +44,8 @@ class Planner:
         self._nowhere = Buffer(driver, 1)
 
     def call(self, case: Workload, kernel: str | None = None) -> Call:
-        arrays = {
-            name: DeviceArray(self._nowhere, *layout) for name, layout in case.layouts().items()
-        }
         _, prepare = _functions(case)
-        return prepare(**arrays, **case.options(), kernel=kernel, device=self._nowhere.driver)
+        return prepare(**stand_ins(case, self._nowhere), kernel=kernel, device=self._nowhere.driver)
 
 
 @dataclass(frozen=True)
@@ -106,14 +104,25 @@ def _matching(pattern: str, ranked: list[Choice], default: Call) -> list[Choice]
         return []
 
 
+class Caller:
+    """It runs one case with any kernel."""
+
+    def __init__(self, rig: Rig, case: Workload) -> None:
+        self._function, self._options = _functions(case)[0], case.options() | rig.placement()
+        convert = partial(packed, case.product, placement=rig.placement())
+        self.weights = OwnWeights(convert) if is_packed(case) else None
+
+    def __call__(self, kernel: str | None, operands: OperandSet) -> None:
+        arguments = arrays_of(operands) | self._options
+        if self.weights:
+            arguments = with_packed(arguments, self.weights(operands))
+        self._function(**arguments, kernel=kernel)
+
+
 def entrants(rig: Rig, planner: Planner, kernels: Sequence[str | None]) -> list[Entrant]:
+    caller_for = cache(partial(Caller, rig))
+
     def candidates(kernel: str | None, case: Workload, _: OperandSet) -> list[Candidate]:
-        arguments: dict[str, Any] = case.options() | rig.placement() | {"kernel": kernel}
-        function, _prepare = _functions(case)
-
-        def call(operands: OperandSet) -> None:
-            function(**arrays_of(operands), **arguments)
-
         try:
             planned = planner.call(case, kernel)
         except ArgumentValueError as error:
@@ -121,7 +130,10 @@ def entrants(rig: Rig, planner: Planner, kernels: Sequence[str | None]) -> list[
                 raise
             raise Refusal(str(error)) from None
         is_tuned = kernel is None and tuned_kernel(planned.problem, rig.driver.info)
-        return [Candidate(planned.choice.name, call, "from the tuning file" if is_tuned else "")]
+        caller, detail = caller_for(case), "from the tuning file" if is_tuned else ""
+        return [
+            Candidate(planned.choice.name, partial(caller, kernel), detail, weights=caller.weights)
+        ]
 
     def refuse(case: Workload, _: OperandSet) -> list[Candidate]:
         raise Refusal("none of the kernels asked for can do this product")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from pycutlass.bench import results
 from pycutlass.bench.judge import Judge
-from pycutlass.bench.operands import OperandSet
+from pycutlass.bench.operands import OperandSet, OwnWeights
 from pycutlass.bench.results import Entry, Settings
 from pycutlass.bench.rig import Rig
 from pycutlass.bench.spacer import MOST_SPACED_ROWS
@@ -33,6 +33,7 @@ class Candidate(NamedTuple):
     detail: str = ""
     # For one that does not write `out`: replay its graph, then copy this set's result there.
     collect: Callable[[Callable[[], object], OperandSet], None] | None = None
+    weights: OwnWeights | None = None
 
 
 class Work(NamedTuple):
@@ -51,6 +52,7 @@ class Entrant(NamedTuple):
 class _Runner(NamedTuple):
     entry: Entry
     replay: Replay | None = None  # none if it could not run
+    weights: OwnWeights | None = None  # kept for as long as the replay that reads them
 
 
 def _stopped(provider: str, kernel: str, error: Exception) -> _Runner:
@@ -76,7 +78,7 @@ class Race:
         samples = iter(self._without_spacer(self._final(replays)) if replays else [])
         return tuple(
             replace(entry, samples=tuple(next(samples))) if replay else entry
-            for entry, replay in runners
+            for entry, replay, _ in runners
         )
 
     def _final(self, replays: list[Replay]) -> list[list[float]]:
@@ -108,11 +110,13 @@ class Race:
         able = right or [runner for runner in runners if runner.replay]
         if not able:
             return runners[0]
-        entry, replay = able[self._heats([runner.replay for runner in able if runner.replay])]
+        entry, replay, weights = able[
+            self._heats([runner.replay for runner in able if runner.replay])
+        ]
         if right and (dropped := [other.entry for other in runners if not other.entry.counts]):
             detail = f"{len(dropped)} of {len(runners)} candidates were dropped; "
             entry = replace(entry, detail=f"{detail}{dropped[0].kernel}: {dropped[0].detail}")
-        return _Runner(entry, replay)
+        return _Runner(entry, replay, weights)
 
     def _heats(self, replays: list[Replay]) -> int:
         """Which is fastest."""
@@ -135,9 +139,11 @@ class Race:
             self._rig.wait()  # raises if the GPU itself has faulted, after which nothing can run
             return _stopped(provider, candidate.kernel, error)
         if objection:
-            return _Runner(Entry(provider, candidate.kernel, results.INCORRECT, objection), replay)
-        disposition = results.PASSED if self._settings.verify else results.NOT_VERIFIED
-        return _Runner(Entry(provider, candidate.kernel, disposition, candidate.detail), replay)
+            entry = Entry(provider, candidate.kernel, results.INCORRECT, objection)
+        else:
+            disposition = results.PASSED if self._settings.verify else results.NOT_VERIFIED
+            entry = Entry(provider, candidate.kernel, disposition, candidate.detail)
+        return _Runner(entry, replay, candidate.weights)
 
     def _objection(self, candidate: Candidate, replay: Replay, work: Work) -> str:
         # A replay goes through the sets a whole number of times, so it ends on the last.
@@ -153,6 +159,9 @@ class Race:
             if self._spacer:
                 self._spacer()
 
+        if candidate.weights:
+            for operands in sets:
+                candidate.weights(operands)
         call(0)  # compiling and loading cannot be captured
         self._rig.wait()
         if self._calls:

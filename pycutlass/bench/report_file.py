@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from pycutlass.runtime.atomic import write_atomically
 
 FORMAT, FORMAT_VERSION = "pycutlass-bench", 1
 _MATRICES = ("a", "b", "c", "d")
+_ONLY_IF_SET = ("block_a", "block_b", "even")
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 1e-30, 1e30  # within which every ratio is finite
 
 
@@ -35,10 +37,11 @@ def write_report(report: Report, path: Path) -> None:
 
 
 def _problem_record(case: Workload) -> dict[str, Any]:
+    given = {name: it for name, it in vars(case).items() if it or name not in _ONLY_IF_SET}
     if not isinstance(case, Case):
-        return vars(case) | {"dtype": TYPE_NAMES[case.dtype]}
+        return given | {"dtype": TYPE_NAMES[case.dtype]}
     matrices = {name: (matrix := getattr(case, name)) and str(matrix) for name in _MATRICES}
-    return vars(case) | matrices | {"bias": None if case.bias is None else TYPE_NAMES[case.bias]}
+    return given | matrices | {"bias": None if case.bias is None else TYPE_NAMES[case.bias]}
 
 
 def _result_record(result: Result) -> dict[str, Any]:
@@ -122,10 +125,14 @@ def _case(operation: str, record: dict[str, Any]) -> Workload:
     kind = OPERATIONS[operation]
     problem = _known(kind, record)
     if kind is not Case:
-        dtype = TYPES[problem.pop("dtype")]
-        problem = {name: _size(name, size) for name, size in problem.items()}
-        problem["dtype"] = dtype
-        return kind(**problem)
+        readers: dict[str, Any] = {"dtype": TYPES.__getitem__, "even": bool}
+        return kind(
+            **{name: readers.get(name, partial(_size, name))(it) for name, it in problem.items()}
+        )
+    for name in ("block_a", "block_b"):
+        if problem.get(name):
+            rows, columns = problem[name]
+            problem[name] = _size(name, rows), _size(name, columns)
     problem |= {name: problem[name] and Matrix.parse(problem[name]) for name in _MATRICES}
     problem |= {name: _size(name, problem[name]) for name in ("m", "n", "k", "batch_count")}
     problem["bias"] = problem["bias"] and TYPES[problem["bias"]]

@@ -62,7 +62,7 @@ class OtherPrograms:
     def _quantize(self, case: Case) -> Program:
         description, _ = quantize.described(self._arrays(case.layouts())["a"])
         dtype = case.d.dtype if case.d.dtype.itemsize == 1 else INT8
-        return quantize.lowered(description, dtype, self._driver).program()
+        return quantize.lowered(description, dtype, case.block_a, self._driver).program()
 
     def _gated_gemm(self, case: Case) -> Program:
         names = {

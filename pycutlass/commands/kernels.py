@@ -8,7 +8,7 @@ import click
 from pycutlass.commands.printing import aligned, device_record, echo_json, json_option
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.errors import EmulatorWarning
-from pycutlass.model.types import INPUT_TYPES
+from pycutlass.model.types import HALVES, INPUT_TYPES, INT4
 from pycutlass.planning.catalog import MOST_SLICES, TILINGS
 from pycutlass.planning.choose import objection_to_type
 from pycutlass.planning.tiling import Tiling
@@ -16,7 +16,7 @@ from pycutlass.runtime.devices import emulator_driver, requested_device, resolve
 
 _OPT_INS = {"allow_tf32": "*", "fast_accum": "+"}
 _LEGEND = f"""\
-* only with allow_tf32    + only with fast_accum
+* only with allow_tf32    + only with fast_accum    A narrow weight has 4 or 8 bits.
 
 Pass a name, or its family (simt, mma or wgmma), as --kernel or kernel=. A name gives the block's
 tile: rows x columns x bytes of K. These suffixes may follow it, in this order:
@@ -43,19 +43,21 @@ def kernels(device: str | None, as_json: bool) -> None:
 def describe_kernel(tiling: Tiling, device: DeviceInfo) -> dict[str, Any]:
     """The planner's own rules are asked, so this cannot disagree with gemm."""
     most_capable = emulator_driver().info
-    needs = {}
-    for dtype in INPUT_TYPES:
+    needs, weight = {}, INT4 if tiling.converts_weights else None
+    for dtype in HALVES if tiling.converts_weights else INPUT_TYPES:
         for opt_in in (None, *_OPT_INS):
-            if objection_to_type(tiling, dtype, opt_in, most_capable) is None:
+            if objection_to_type(tiling, dtype, opt_in, most_capable, weight) is None:
                 needs[dtype] = opt_in
                 break
     objections = {
-        dtype.name: objection_to_type(tiling, dtype, needs[dtype], device) for dtype in needs
+        dtype.name: objection_to_type(tiling, dtype, needs[dtype], device, weight)
+        for dtype in needs
     }
     return {
         "name": tiling.name,
         "family": tiling.family,
         "types": list(objections),
+        "narrow_weights": tiling.converts_weights,
         "needs": {dtype.name: opt_in for dtype, opt_in in needs.items() if opt_in},
         "runs_here": None in objections.values(),
         "refused_here": {name: reason for name, reason in objections.items() if reason},
@@ -69,7 +71,11 @@ def _row(record: dict[str, Any]) -> tuple[str, str, str]:
         verdict = f"no: {next(iter(refused.values()))}"
     else:
         verdict = f"yes, but not {' '.join(map(_short, refused))}" if refused else "yes"
-    return record["name"], " ".join(types), verdict
+    return (
+        record["name"],
+        " ".join(types) + ", by a narrow weight" * record["narrow_weights"],
+        verdict,
+    )
 
 
 def _short(type_name: str) -> str:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pycutlass.model.types import FLOAT64, DType, is_integer
+from pycutlass.model.types import FLOAT64, INT8, NIBBLES, DType, is_integer
+from pycutlass.ops.packed_parts import code_range
 
 _CHUNK_ELEMENTS = 1 << 22  # bounds the wider temporaries that narrow floats are drawn in
 
@@ -28,7 +29,9 @@ class RandomArray:
     def spanning(
         cls, shape: tuple[int, ...], dtype: DType, column_major: bool = False
     ) -> "RandomArray":
-        """Integers cover a byte's whole range, and floats -1 to 1."""
+        """Integers cover a byte's whole range, and floats -1 to 1. A 4-bit code takes a byte."""
+        if dtype in NIBBLES:
+            return cls(shape, INT8, code_range(dtype).start, code_range(dtype).stop, column_major)
         low, high = {"u": (0, 256), "i": (-128, 128)}.get(dtype.kind, (-1, 1))
         return cls(shape, dtype, low, high, column_major)
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from pycutlass.model.formulate.conv import Convolution
 from pycutlass.ops.call import Call
+from pycutlass.ops.operands import permuted
 from pycutlass.ops.request import Request, described_call, request_for, run
 
 
@@ -41,7 +42,7 @@ def conv2d(
     result = run(*request(**locals()), stream)
     if out is not None:
         return result
-    return (result.permute if hasattr(result, "permute") else result.transpose)((0, 3, 1, 2))
+    return permuted(result, (0, 3, 1, 2))
 
 
 def request(

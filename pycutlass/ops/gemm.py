@@ -7,7 +7,7 @@ from pycutlass.model.formulate.gemm import formulate
 from pycutlass.model.formulate.options import Options
 from pycutlass.ops.call import Call
 from pycutlass.ops.operands import as_array, as_block, as_number
-from pycutlass.ops.request import described_call, run
+from pycutlass.ops.request import Request, described_call, request_for, run
 
 _OPTIONAL_OPERANDS = (
     *("scale_a", "scale_b", "zero_point_a", "zero_point_b"),
@@ -99,6 +99,10 @@ def split_arguments(
     return values, options._replace(
         block_a=as_block(options.block_a), block_b=as_block(options.block_b)
     )
+
+
+def request(a: Any, b: Any, **rest: Any) -> Request:
+    return request_for(formulate, {"a": a, "b": b}, rest)
 
 
 def prepare(a: Any, b: Any, c: Any = None, **arguments: Any) -> Call:

@@ -17,6 +17,7 @@ def grouped_gemm(
     scale_b: Any = None,
     block_a: tuple[int, int] | None = None,
     block_b: tuple[int, int] | None = None,
+    zero_point_b: Any = None,
     bias: Any = None,
     activation: str | None = None,
     out_scale: Any = None,

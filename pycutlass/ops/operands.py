@@ -95,3 +95,8 @@ def stream_handle(stream: Any) -> int:
             f"stream is {stream!r}; pass a PyTorch, CuPy or PyCUDA stream, or its integer handle"
         )
     return handle
+
+
+def permuted(array: Any, axes: tuple[int, ...]) -> Any:
+    """Of any kind. JAX makes a copy, and the others a view."""
+    return (array.permute if hasattr(array, "permute") else array.transpose)(axes)

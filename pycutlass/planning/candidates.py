@@ -168,10 +168,7 @@ def _forms(
     if in_one_order and direct:
         best = max((spec.tiling.family for spec in direct), key=FAMILIES.index)
         direct = [
-            spec
-            for spec in direct
-            if spec.tiling.family == best
-            and spec.tiling.k_bytes == _INVARIANT_K_BYTES.get(best, spec.tiling.k_bytes)
+            spec for spec in direct if spec.tiling.family == best and _sums_in_order(spec.tiling)
         ]
     sums = signature.for_partial_sums()
     partial = [
@@ -180,6 +177,13 @@ def _forms(
     tall = [spec.tiling for spec in direct if is_tall(spec.tiling)]
     turned = usable(signature.swapped(), tall) if signature.can_swap else []
     return _Forms(direct, partial, [spec for spec in turned if spec.store_width == "tma_columns"])
+
+
+def _sums_in_order(tiling: Tiling) -> bool:
+    """Whether it adds up as the others of its family do."""
+    if tiling.converts_weights:
+        return tiling.warps_along_k == 1
+    return tiling.k_bytes == _INVARIANT_K_BYTES.get(tiling.family, tiling.k_bytes)
 
 
 def is_tall(tiling: Tiling) -> bool:

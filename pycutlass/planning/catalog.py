@@ -123,9 +123,37 @@ _SHORTLIST = """
     256x160x128_cooperative_cluster2x1
 """
 _WEIGHT_ONLY = """
-    simt_32x64x128_warp16x32x128 mma_8x32x1024_warp8x32x128 mma_16x64x1024_warp16x64x128
-    mma_64x128x128_warp64x32x128
-    wgmma_64x64x256_solo_rs wgmma_128x128x256_cooperative_rs wgmma_128x256x256_cooperative_rs
+    simt_32x64x128_warp16x32x128
+    mma_8x16x2048_warp8x16x256 mma_8x32x2048_warp8x32x256 mma_8x48x2048_warp8x48x256
+    mma_8x32x1024_warp8x32x128 mma_8x64x1024_warp8x64x128 mma_8x80x1024_warp8x80x128
+    mma_8x96x1024_warp8x96x128 mma_8x64x512_warp8x64x128 mma_8x112x512_warp8x112x128
+    mma_8x128x512_warp8x128x128 mma_8x160x512_warp8x80x128 mma_8x224x512_warp8x112x128
+    mma_8x256x512_warp8x128x128
+    mma_16x16x2048_warp16x16x256 mma_16x32x2048_warp16x32x256 mma_16x48x2048_warp16x48x256
+    mma_16x32x1024_warp16x32x128 mma_16x48x1024_warp16x48x128 mma_16x64x1024_warp16x64x128
+    mma_16x80x1024_warp16x80x128 mma_16x64x512_warp16x64x128 mma_16x112x512_warp16x112x128
+    mma_16x128x512_warp16x64x128 mma_16x224x512_warp16x112x128
+    mma_32x32x1024_warp32x32x128 mma_32x48x1024_warp32x48x128 mma_32x64x512_warp32x32x128
+    mma_32x64x1024_warp32x64x128 mma_32x128x256_warp32x32x128
+    mma_64x32x512_warp64x32x128 mma_64x64x256_warp64x32x128 mma_64x128x256_warp64x32x128
+    mma_64x128x128_warp64x32x128 mma_64x256x128_warp64x32x128 mma_128x128x128_warp64x32x128
+    wgmma_8x32x1024_sliced_rs wgmma_8x48x1024_sliced_rs wgmma_8x112x1024_sliced_rs
+    wgmma_16x32x1024_sliced_rs wgmma_16x48x1024_sliced_rs wgmma_16x112x1024_sliced_rs
+    wgmma_16x64x512_solo_rs wgmma_16x128x512_cooperative_rs wgmma_16x192x512_cooperative_rs
+    wgmma_16x256x512_cooperative_rs
+    wgmma_32x64x512_solo_rs wgmma_32x128x512_cooperative_rs wgmma_32x192x512_cooperative_rs
+    wgmma_32x256x512_cooperative_rs
+    wgmma_48x64x512_solo_rs wgmma_48x128x512_cooperative_rs wgmma_48x256x256_cooperative_rs
+    wgmma_64x64x512_solo_rs wgmma_64x128x512_cooperative_rs wgmma_64x192x256_cooperative_rs
+    wgmma_64x256x256_cooperative_rs
+    wgmma_96x64x256_solo_rs wgmma_96x128x256_cooperative_rs wgmma_96x192x256_cooperative_rs
+    wgmma_96x256x256_cooperative_rs wgmma_112x256x256_cooperative_rs
+    wgmma_128x64x256_solo_rs wgmma_128x128x256_cooperative_rs wgmma_128x128x256_pingpong_rs
+    wgmma_128x192x256_cooperative_rs wgmma_128x256x256_cooperative_rs
+    wgmma_128x256x256_cooperative_rs_cluster1x2
+    wgmma_144x256x256_cooperative_rs wgmma_160x128x256_cooperative_rs
+    wgmma_160x192x256_cooperative_rs wgmma_176x192x256_cooperative_rs
+    wgmma_192x128x256_cooperative_rs wgmma_256x128x256_cooperative_rs
 """
 WEIGHT_ONLY_TILINGS = tuple(parse_choice(name).tiling for name in _WEIGHT_ONLY.split())
 TILINGS = _OF_ONE_WIDTH + WEIGHT_ONLY_TILINGS  # what `pycutlass kernels` lists and `tune` searches

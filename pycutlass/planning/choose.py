@@ -1,6 +1,7 @@
 """Which kernel does a problem: the layer's own, or the one that was named."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from pycutlass.model.formulate.gemm import formulate
 from pycutlass.model.formulate.options import Options
 from pycutlass.model.problem import Problem
 from pycutlass.model.types import DType
-from pycutlass.model.view import View
+from pycutlass.model.view import Packing, View
 from pycutlass.planning.candidates import candidates_for
 from pycutlass.planning.catalog import TILINGS, parse_choice, spec_of
 from pycutlass.planning.geometry import Geometry, rows_of
@@ -70,10 +71,18 @@ def rank(problem: Problem, device: DeviceInfo) -> list[Choice]:
 
 
 def objection_to_type(
-    tiling: Tiling, dtype: DType, opt_in: str | None, device: DeviceInfo
+    tiling: Tiling,
+    dtype: DType,
+    opt_in: str | None,
+    device: DeviceInfo,
+    weight: DType | None = None,
 ) -> str | None:
-    """Why it cannot multiply this type there. `opt_in` is allow_tf32, fast_accum or nothing."""
-    operands = {name: View.dense(name, dtype, (1024, 1024)) for name in ("a", "b")}
+    """Why it cannot multiply this type there, by itself or by a weight of another.
+
+    `opt_in` is allow_tf32, fast_accum or nothing.
+    """
+    b = View.dense("b", dtype if weight is None else weight, (1024, 1024))
+    operands = {"a": View.dense("a", dtype, b.shape), "b": replace(b, packing=Packing())}
     options = Options(allow_tf32=opt_in == "allow_tf32", fast_accum=opt_in == "fast_accum")
     signature = Signature.of(formulate(operands, options)[0].simplified())
     return spec_of(tiling, signature, device).objection

@@ -11,7 +11,9 @@ from pycutlass.planning.signature import Signature
 from pycutlass.planning.tiling import Choice
 
 MOST_PRODUCT_KERNELS = 15  # split-K's finish is one more
-ROW_STEP = 16  # every default tile's sides are multiples of it, so no wave ends between steps
+# Every default tile's sides are multiples of it, so no wave ends between steps. The exception is a
+# narrow weight's tiles of 8 rows, whose layers step by 8.
+ROW_STEP = 16
 _PAGE_STEPS = 128
 _MOST_PAGES = 64
 _COMMON_ROWS = 16_384
@@ -28,17 +30,18 @@ _SAMPLES = sorted(
 
 class Layer:
     def __init__(self, offered: Candidates, geometry: Geometry) -> None:
-        self.candidates, self._geometry = _few_of(offered, geometry), geometry
+        self._step = min(ROW_STEP, *(each.spec.tiling.m for each in offered.members))
+        self.candidates, self._geometry = _few_of(offered, geometry, self._step), geometry
         self._pages: dict[int, tuple[bytes, bytes]] = {}
 
     def choice_for(self, rows: int) -> Choice:
-        number, step = divmod((rows - 1) // ROW_STEP, _PAGE_STEPS)
+        number, step = divmod((rows - 1) // self._step, _PAGE_STEPS)
         members, more_slices = self._pages.get(number) or self._new_page(number)
         return self.candidates.choice(members[step], more_slices[step] + 1)
 
     def every_choice(self) -> list[Choice]:
         """All that it makes up to `_COMMON_ROWS`, and one for each of its other kernels."""
-        common = dict.fromkeys(map(self.choice_for, range(ROW_STEP, _COMMON_ROWS + 1, ROW_STEP)))
+        common = dict.fromkeys(map(self.choice_for, range(1, _COMMON_ROWS, self._step)))
         kernels = {(each.tiling, each.swapped, each.slices > 1) for each in common}
         members = self.candidates.members
         return [*common] + [
@@ -49,7 +52,7 @@ class Layer:
 
     def _new_page(self, number: int) -> tuple[bytes, bytes]:
         steps = number * _PAGE_STEPS + np.arange(1, _PAGE_STEPS + 1)
-        times, slices = self.candidates.estimates(self._geometry, ROW_STEP * steps)
+        times, slices = self.candidates.estimates(self._geometry, self._step * steps)
         best = times.argmin(axis=1)
         more_slices = slices[np.arange(_PAGE_STEPS), best] - 1
         if len(self._pages) >= _MOST_PAGES:
@@ -70,10 +73,10 @@ def layer_for(
     return Layer(offered, geometry) if offered else None
 
 
-def _few_of(offered: Candidates, geometry: Geometry) -> Candidates:
+def _few_of(offered: Candidates, geometry: Geometry, fewest_rows: int) -> Candidates:
     """Kernels are taken one at a time, each the one that saves most over the samples."""
-    starts = offered.kernel_starts
-    losses = np.log(np.minimum.reduceat(offered.estimates(geometry, _SAMPLES)[0], starts, axis=1))
+    starts, samples = offered.kernel_starts, sorted({fewest_rows, *_SAMPLES})
+    losses = np.log(np.minimum.reduceat(offered.estimates(geometry, samples)[0], starts, axis=1))
     # The first is the best for the fewest rows without a split, which can serve any number.
     is_split = [offered.members[start].blocks_to_fill > 0 for start in starts]
     taken = [int(np.where(is_split, np.inf, losses[0]).argmin())]

@@ -51,7 +51,8 @@ class MultistageSpec(Spec[MultistageTiling]):
     @property
     def blocks_per_sm(self) -> int:
         # Twice the registers leave room for fragments and for the heaviest epilogue.
-        registers = 256 if self._accumulator_registers >= 64 else 168
+        sums = self._accumulator_registers * (1 + self.signature.has_blocks)
+        registers = 256 if sums >= 64 else 168
         return min(_REGISTERS_PER_SM // (registers * self.tiling.threads), 4)
 
     @property

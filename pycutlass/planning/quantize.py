@@ -1,5 +1,8 @@
-"""The one launch of `quantize`: see ptx/kernels/quantize.cuh."""
+"""The one launch of `quantize`: see ptx/kernels/quantize.cuh and quantize_blocks.cuh."""
 
+from typing import Any, NamedTuple
+
+from pycutlass.model.formulate.blocks import LONGEST_BLOCK, Block
 from pycutlass.model.kernel import TypeName
 from pycutlass.model.types import E4M3, E5M2, FLOAT32, INT8, DType
 from pycutlass.model.view import WIDEST_ACCESS, View, ceil_div
@@ -9,35 +12,84 @@ from pycutlass.planning.steps import PassStep, Program
 LARGEST_CODES: dict[DType, int] = {INT8: 127, E4M3: 448, E5M2: 57344}
 _HELD_CHUNKS = 4
 _ROW_THREADS = (32, 128, 256, 512)
+_TILE_THREADS = 256
 
 
-def quantize_program(x: View, dtype: DType) -> Program:
+class Stored(NamedTuple):
+    """A result as it is allocated, and the order in which the caller sees its axes."""
+
+    shape: tuple[Any, ...]
+    axes: tuple[int, ...]
+
+
+def results_of(
+    shape: tuple[Any, ...], strides: tuple[Any, ...], block: Block | None
+) -> tuple[Stored, Stored]:
+    """The codes, along whose rows a block runs; and the scales, with one for each row together."""
+    rank = len(shape)
+    axes = tuple(range(rank))
+    if block is None:
+        return Stored(shape, axes), Stored((*shape[:-1], 1), axes)
+    if _is_turned(strides, block):
+        axes, block = (*axes[:-2], rank - 1, rank - 2), (block[1], block[0])
+    *leading, columns = (shape[axis] for axis in axes)
+    heights = [*leading[:-1], *(ceil_div(rows, block[0]) for rows in leading[-1:])]
+    scales = Stored((ceil_div(columns, block[1]), *heights), tuple((a + 1) % rank for a in axes))
+    return Stored((*leading, columns), axes), scales
+
+
+def _is_turned(strides: tuple[Any, ...], block: Block) -> bool:
+    """Square blocks keep the order that x has."""
+    return block[0] > block[1] or (block[0] == block[1] and abs(strides[-2]) < abs(strides[-1]))
+
+
+def quantize_program(x: View, dtype: DType, block: Block | None = None) -> Program:
     """It fills the slots "codes" and "scales"."""
+    results = zip(("codes", "scales"), (dtype, FLOAT32), results_of(x.shape, x.strides, block))  # noqa: B905
     views = [
         x,
-        View.dense("codes", dtype, x.shape),
-        View.dense("scales", FLOAT32, (*x.shape[:-1], 1)),
+        *(View.dense(slot, of, shape).permuted(*axes) for slot, of, (shape, axes) in results),
     ]
+    if block and _is_turned(x.strides, block):
+        views, block = [view.transposed() for view in views], (block[1], block[0])
     views = [view.with_axis(0) for view in views]
     for axis in reversed(range(len(x.shape) - 1)):
-        if views[0].can_merge(axis):
+        if views[0].can_merge(axis) and not (block and block[0] > 1):
             views = [view.merged(axis) for view in views]
     source, codes, scales = views
-
-    row_bytes = x.shape[-1] * x.dtype.itemsize
-    wanted = ceil_div(row_bytes, WIDEST_ACCESS * _HELD_CHUNKS)
-    whole_chunks = source.row_alignment == WIDEST_ACCESS and row_bytes % WIDEST_ACCESS == 0
-    most_threads = 1024 if whole_chunks else 512  # realigning takes twice the registers
-    row_threads = next((count for count in _ROW_THREADS if count >= wanted), most_threads)
-    block_rows = 4 if row_threads == 32 else 1
+    row_bytes = source.shape[-1] * x.dtype.itemsize
     constants = {
         "T": TypeName(x.dtype.name),
         "Out": TypeName(dtype.name),
         "largest_code": LARGEST_CODES[dtype],
-        "row_threads": row_threads,
-        "block_rows": block_rows,
-        "held_chunks": _HELD_CHUNKS,
-        "whole_chunks": whole_chunks,
+        "whole_chunks": source.row_alignment == WIDEST_ACCESS and row_bytes % WIDEST_ACCESS == 0,
     }
-    kernel = pass_kernel("quantize", "quantize", constants, row_threads * block_rows, 128)
-    return Program(tuple(by_batch(PassStep(kernel, source, codes, 1, block_rows, scales=scales))))
+    if block:
+        return Program(tuple(by_batch(_by_blocks(source, codes, scales, constants, block))))
+    return Program(tuple(by_batch(_by_rows(source, codes, scales, constants))))
+
+
+def _by_rows(source: View, codes: View, scales: View, constants: dict[str, Any]) -> PassStep:
+    wanted = ceil_div(source.shape[-1] * source.dtype.itemsize, WIDEST_ACCESS * _HELD_CHUNKS)
+    most_threads = 1024 if constants["whole_chunks"] else 512  # realigning doubles the registers
+    row_threads = next((count for count in _ROW_THREADS if count >= wanted), most_threads)
+    block_rows = 4 if row_threads == 32 else 1
+    own = {"row_threads": row_threads, "block_rows": block_rows, "held_chunks": _HELD_CHUNKS}
+    kernel = pass_kernel("quantize", "quantize", constants | own, row_threads * block_rows, 128)
+    return PassStep(kernel, source, codes, 1, block_rows, scales=scales)
+
+
+def _by_blocks(
+    source: View, codes: View, scales: View, constants: dict[str, Any], block: Block
+) -> PassStep:
+    held_bytes = _TILE_THREADS * _HELD_CHUNKS * WIDEST_ACCESS
+    tile_rows = max(block[0], held_bytes // (LONGEST_BLOCK * source.dtype.itemsize))
+    own = {
+        "threads": _TILE_THREADS,
+        "tile_rows": tile_rows,
+        "block_rows": block[0],
+        "block_columns": block[1],
+    }
+    kernel = pass_kernel("quantize_blocks", "quantize_blocks", constants | own, _TILE_THREADS, 128)
+    across = ceil_div(source.shape[-1], LONGEST_BLOCK)
+    return PassStep(kernel, source, codes, across, tile_rows, takes_patches=True, scales=scales)

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pycutlass.model.view import ceil_div
+
 FAMILIES = ("simt", "mma", "wgmma")
 
 # The multiplying warpgroups, for each schedule and each height that it has.
@@ -41,6 +43,11 @@ class Tiling(ABC):
         """Whether it is for a narrow weight beside 16-bit floats, and for nothing else."""
 
     @property
+    @abstractmethod
+    def has_room_for_two_weights(self) -> bool:
+        """Whether each warp can have the same columns of both of a gated product's."""
+
+    @property
     def cluster(self) -> tuple[int, int]:
         """Blocks along M and along N that share their operands."""
         return 1, 1
@@ -53,6 +60,11 @@ class Tiling(ABC):
     def can_be_placed(self) -> bool:
         """Whether its blocks are persistent, and one to an SM."""
         return False
+
+    @property
+    def warps_along_k(self) -> int:
+        """That each add up a slice of every stage."""
+        return 1
 
 
 @dataclass(frozen=True)
@@ -69,6 +81,10 @@ class MultistageTiling(Tiling):
     @property
     def converts_weights(self) -> bool:
         return self.warp_k_bytes > 0
+
+    @property
+    def has_room_for_two_weights(self) -> bool:
+        return self.warp_n % 32 == 0
 
     @property
     def warps_along_k(self) -> int:
@@ -116,9 +132,27 @@ class WgmmaTiling(Tiling):
         return self.weight_in_registers
 
     @property
+    def has_room_for_two_weights(self) -> bool:
+        is_by_slabs = self.converts_weights and not self.is_sliced
+        return self.slabs > 1 if is_by_slabs else self.n % 32 == 0
+
+    @property
+    def consumers(self) -> int:
+        return 2 if self.schedule == "pingpong" else 1
+
+    @property
+    def slabs(self) -> int:
+        """Runs of 64 rows, or of a narrow weight's columns, that each warpgroup multiplies."""
+        return ceil_div(self.slab_side, 64 * self.warpgroups // self.consumers)
+
+    @property
     def is_sliced(self) -> bool:
         """Whether its warps each take a slice of K, with mma.sync."""
         return self.schedule == "sliced"
+
+    @property
+    def warps_along_k(self) -> int:
+        return 4 * self.warpgroups if self.is_sliced else 1
 
     @property
     def slab_side(self) -> int:

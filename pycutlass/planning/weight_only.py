@@ -19,7 +19,7 @@ class WeightOnlySpec(Spec[MultistageTiling]):
         tiling, device = self.tiling, self.device
         if tiling.family == "mma" and device.capability < 80:
             return f"it needs sm_80 or later, not {device.arch}"
-        if self.signature.weights > 1 and tiling.warp_n % 32:
+        if self.signature.weights > 1 and not tiling.has_room_for_two_weights:
             return "its warps' width must be a multiple of 32, to hold two weights"
         if self._registers > min(_REGISTERS_PER_SM // tiling.threads, _MOST_REGISTERS):
             return "its warp tile needs too many registers"

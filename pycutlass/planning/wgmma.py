@@ -49,15 +49,15 @@ class WgmmaSpec(Spec[WgmmaTiling]):
             return "wgmma has no float64"
         if objection := self._objection_of_tensor_cores():
             return objection
-        if tiling.converts_weights and not tiling.is_sliced and signature.weights > self.slabs:
-            return "each of its warpgroups needs 128 columns, to hold two weights"
         if tiling.n % 16 and (is_integer(dtype) or signature.out_type.itemsize == 1):
             return "its width must be a multiple of 16, for integer operands or one-byte results"
         if self._accumulator_registers > _REGISTERS[tiling.warpgroups].accumulators:
             return f"its tile needs too many registers for {dtype.name} sums"
         if self.stages < 2:
             return f"{self.device.name} has too little shared memory for it"
-        if signature.weights > 1 and tiling.n % 32:
+        if signature.weights > 1 and not tiling.has_room_for_two_weights:
+            if tiling.n % 32 == 0:
+                return "each of its warpgroups needs 128 columns, to hold two weights"
             return "its width must be a multiple of 32, to hold two weights"
         if signature.is_grouped and tiling.cluster_m > 1:
             return "a cluster's blocks must lie along N, as a group may end between them"
@@ -125,12 +125,11 @@ class WgmmaSpec(Spec[WgmmaTiling]):
 
     @property
     def consumers(self) -> int:
-        return 2 if self.tiling.schedule == "pingpong" else 1
+        return self.tiling.consumers
 
     @property
     def slabs(self) -> int:
-        """Runs of 64 rows, or of a narrow weight's columns, that each warpgroup multiplies."""
-        return ceil_div(self.tiling.slab_side, 64 * self.tiling.warpgroups // self.consumers)
+        return self.tiling.slabs
 
     @cached_property
     def store_width(self) -> str:
@@ -185,7 +184,11 @@ class WgmmaSpec(Spec[WgmmaTiling]):
             "turn_columns": self.warp_columns,
             "sliced": tiling.is_sliced,
             **(
-                {"warp_m": tiling.m, "warp_n": tiling.n, "warp_k": self.tile_k // 8}
+                {
+                    "warp_m": tiling.m,
+                    "warp_n": tiling.n,
+                    "warp_k": self.tile_k // tiling.warps_along_k,
+                }
                 if tiling.is_sliced
                 else {}
             ),
@@ -239,7 +242,7 @@ class WgmmaSpec(Spec[WgmmaTiling]):
         vectors = vector_bytes(self.signature, tiling.m, self.result_columns)
         free = self._shared_bytes - self.consumers * (vectors + _CONSUMER_BARRIER_BYTES)
         free -= 1024 * bool(self.scale_bytes)  # the staging after them is aligned again
-        free -= 8 * 4 * tiling.m * tiling.n if tiling.is_sliced else 16
+        free -= tiling.warps_along_k * 4 * tiling.m * tiling.n if tiling.is_sliced else 16
         storing_warps = min(4 * tiling.warpgroups, self.consumers * tiling.slab_side // 16)
         each_stage = self._stage_bytes + _STAGE_BARRIER_BYTES
         full, half = (

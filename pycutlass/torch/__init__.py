@@ -1,4 +1,4 @@
-"""int8 layers for PyTorch models. Importing this also registers `torch.ops.pycutlass`."""
+"""Quantised layers for PyTorch models. Importing this also registers `torch.ops.pycutlass`."""
 
 from pycutlass.torch.conv2d import Conv2d
 from pycutlass.torch.conversion import convert

@@ -6,7 +6,7 @@ import torch
 
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.torch.filter_rounding import round_filters
-from pycutlass.torch.int8_layer import Int8Layer, check_counts, check_float_layer
+from pycutlass.torch.quantized_layer import QuantizedLayer, check_counts, check_float_layer
 from pycutlass.torch.recording import Recording
 from pycutlass.torch.running import Recipe, run
 
@@ -22,7 +22,7 @@ class _Options(NamedTuple):
     outputs: int  # so that layers of different widths do not search each other's paths
 
 
-class Conv2d(Int8Layer):
+class Conv2d(QuantizedLayer):
     """int8 weights with a scale for each output channel. Each image is quantised as it arrives."""
 
     def __init__(

@@ -10,8 +10,11 @@ import torch
 
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.formulate.type_rules import result_type
-from pycutlass.model.types import parse_type
+from pycutlass.model.operand import stored_bytes
+from pycutlass.model.types import INT4, parse_type
 from pycutlass.model.view import Argument, Number, View
+from pycutlass.ops.quantize import valid_block
+from pycutlass.planning.quantize import results_of
 
 
 def gemm(a: Any, b: Any, **arguments: Any) -> Any:
@@ -51,10 +54,19 @@ def conv2d(
     return x.new_empty((x.shape[0], height, width, w.shape[0]), dtype=dtype).permute(0, 3, 1, 2)
 
 
-def quantize(x: Any, dtype: Any = None) -> tuple[Any, Any]:
-    scales = x.new_empty((*x.shape[:-1], 1), dtype=torch.float32)
-    codes = getattr(torch, dtype) if isinstance(dtype, str) else dtype or torch.int8
-    return x.new_empty(x.shape, dtype=codes), scales
+def quantize(x: Any, dtype: Any = None, block: Any = None) -> tuple[Any, Any]:
+    types = getattr(torch, dtype) if isinstance(dtype, str) else dtype or torch.int8, torch.float32
+    results = results_of(tuple(x.shape), x.stride(), valid_block(block, x.ndim))
+    codes, scales = (
+        x.new_empty(shape, dtype=of).permute(axes) if block else x.new_empty(shape, dtype=of)
+        for of, (shape, axes) in zip(types, results, strict=True)
+    )
+    return codes, scales
+
+
+def pack(b: Any, dtype: str = "int4") -> Any:
+    *batch, k, n = b.shape
+    return b.new_empty((*batch, n, stored_bytes(INT4, k)), dtype=torch.uint8).mT
 
 
 def padded_sides(padding: Sequence[int]) -> tuple[tuple[int, int], tuple[int, int]]:

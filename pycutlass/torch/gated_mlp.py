@@ -1,4 +1,4 @@
-"""A transformer's gated MLP in int8."""
+"""A transformer's gated MLP, quantised."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +10,7 @@ from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
 from pycutlass.model.formulate.formula import ACTIVATIONS
 from pycutlass.torch.linear import Linear, check_features
 from pycutlass.torch.running import Recipe, run
+from pycutlass.torch.schemes import SCHEMES, WEIGHT_ONLY
 
 
 class GatedMLP(torch.nn.Module):
@@ -36,6 +37,11 @@ class GatedMLP(torch.nn.Module):
                 f"the layers' (inputs, outputs) are {gate}, {up} and {down}; gate_proj and "
                 "up_proj must be alike, and down_proj must take their outputs"
             )
+        if gate_proj.scheme != up_proj.scheme:
+            raise ArgumentValueError(
+                f"gate_proj is {gate_proj.scheme} and up_proj is {up_proj.scheme}; they share one "
+                "product, so they must have one scheme"
+            )
         if callable(activation):
             activation = name_of(activation)
         if activation not in ACTIVATIONS:
@@ -58,26 +64,29 @@ class GatedMLP(torch.nn.Module):
 
 def gated(gate: Linear, up: Linear, activation: str, x: Any) -> Any:
     """`activation(gate(x)) * up(x)`"""
+    scheme = gate.scheme
+    if scheme in WEIGHT_ONLY and x.dtype == torch.float32:
+        return gated(gate, up, activation, x.bfloat16()).float()
     of_gate, of_up = gate._weights(), up._weights()
-    return run(_GATED, (activation, gate.out_features, len(of_gate)), x, *of_gate, *of_up)
+    options = (scheme, activation, gate.in_features, gate.out_features, len(of_gate))
+    return run(_GATED, options, x, *of_gate, *of_up)
 
 
-def _gated(operators: Any, options: tuple[str, int, int], x: Any, *weights: Any) -> Any:
-    activation, _, count = options
-    (w_gate, scale_gate, *bias_gate), (w_up, scale_up, *bias_up) = weights[:count], weights[count:]
-    check_features(x, w_gate)
-    codes, scales = operators.quantize(x)
+def _gated(operators: Any, options: tuple[str, str, int, int, int], x: Any, *weights: Any) -> Any:
+    name, activation, features, _, count = options
+    scheme = SCHEMES[name]
+    check_features(x, features)
+    a, arguments = scheme.of_input(operators, x, "x")
+    for role, tensors in (("gate", weights[:count]), ("up", weights[count:])):
+        bias = tensors[-1] if len(tensors) > len(scheme.buffers) else None
+        arguments = arguments | scheme.of_weight(tensors[1:], role) | {f"bias_{role}": bias}
     return operators.gated_gemm(
-        codes,
-        w_gate.T,
-        w_up.T,
-        scale_x=scales,
-        scale_gate=scale_gate,
-        scale_up=scale_up,
-        bias_gate=bias_gate[0] if bias_gate else None,
-        bias_up=bias_up[0] if bias_up else None,
+        a,
+        weights[0].T,
+        weights[count].T,
+        **arguments,
+        **scheme.of_format("w"),
         activation=activation,
-        out_dtype=x.dtype,
     )
 
 
@@ -90,7 +99,7 @@ def name_of(activation: Callable[[Any], Any]) -> str:
     x = torch.linspace(-12, 12, 481, dtype=torch.float32, device="cpu").sinh()
     refusal = ArgumentValueError(
         f"activation is {activation!r}, which computes none of {', '.join(ACTIVATIONS)}; "
-        "keep the model's own MLP, whose layers can still be int8"
+        "keep the model's own MLP, whose layers can still be quantised"
     )
     try:
         values = activation(x.clone())  # it may work in place

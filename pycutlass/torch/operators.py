@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 import pycutlass
-from pycutlass.torch import fakes, inductor
+from pycutlass.torch import fakes, inductor, nibbles
 from pycutlass.torch.gradients import autograd_kernel
 from pycutlass.torch.products import PRODUCTS
 
@@ -23,20 +23,24 @@ _GEMM = """(
     Tensor? zero_point_a=None, Tensor? zero_point_b=None, Tensor? bias=None,
     Tensor? out_scale=None, Tensor? out_zero_point=None,
     *, Scalar alpha=1, Scalar beta=1, str? activation=None, ScalarType? out_dtype=None,
-    bool allow_tf32=False, bool fast_accum=False, bool batch_invariant=False
+    bool allow_tf32=False, bool fast_accum=False, bool batch_invariant=False,
+    int[]? block_a=None, int[]? block_b=None, str? weight_dtype=None
 ) -> Tensor"""
 _GATED_GEMM = """(
     Tensor x, Tensor w_gate, Tensor w_up, Tensor? scale_x=None, Tensor? scale_gate=None,
     Tensor? scale_up=None, Tensor? bias_gate=None, Tensor? bias_up=None,
     Tensor? out_scale=None, Tensor? out_zero_point=None,
+    Tensor? zero_point_gate=None, Tensor? zero_point_up=None,
     *, str activation="silu", ScalarType? out_dtype=None,
-    bool allow_tf32=False, bool fast_accum=False, bool batch_invariant=False
+    bool allow_tf32=False, bool fast_accum=False, bool batch_invariant=False,
+    int[]? block_x=None, int[]? block_w=None, str? weight_dtype=None
 ) -> Tensor"""
 _GROUPED_GEMM = """(
     Tensor a, Tensor b, Tensor ends, Tensor? scale_a=None, Tensor? scale_b=None, Tensor? bias=None,
-    Tensor? out_scale=None, Tensor? out_zero_point=None,
+    Tensor? out_scale=None, Tensor? out_zero_point=None, Tensor? zero_point_b=None,
     *, Scalar alpha=1, str? activation=None, ScalarType? out_dtype=None,
-    bool allow_tf32=False, bool fast_accum=False, bool batch_invariant=False
+    bool allow_tf32=False, bool fast_accum=False, bool batch_invariant=False,
+    int[]? block_a=None, int[]? block_b=None, str? weight_dtype=None
 ) -> Tensor"""
 _CONV2D = """(
     Tensor x, Tensor w, Tensor? c=None, Tensor? scale_x=None, Tensor? scale_w=None,
@@ -46,7 +50,8 @@ _CONV2D = """(
     Scalar alpha=1, Scalar beta=1, str? activation=None, ScalarType? out_dtype=None,
     bool allow_tf32=False
 ) -> Tensor"""
-_QUANTIZE = "(Tensor x, ScalarType? dtype=None) -> (Tensor, Tensor)"
+_QUANTIZE = "(Tensor x, ScalarType? dtype=None, *, int[]? block=None) -> (Tensor, Tensor)"
+_PACK = '(Tensor b, *, str dtype="int4") -> Tensor'
 
 
 def register_operators() -> None:
@@ -55,6 +60,7 @@ def register_operators() -> None:
     _register("grouped_gemm", _GROUPED_GEMM, PRODUCTS["grouped_gemm"])
     _register("conv2d", _CONV2D, PRODUCTS["conv2d"])
     _register("quantize", _QUANTIZE, _quantize)
+    _register("pack", _PACK, _pack)
 
 
 def _register(name: str, schema: str, run: Callable[..., Any]) -> None:
@@ -88,6 +94,8 @@ def _register(name: str, schema: str, run: Callable[..., Any]) -> None:
     # PyTorch 2.11's AOTInductor hands a custom operator the wrong ScalarType, so compilers are
     # given a twin that takes the type's name. Compiled packages call it: keep its name and schema.
     operator = define(name, schema)
+    if "ScalarType" not in schema:
+        return
     twin = define(f"_{name}_with_type_name", schema.replace("ScalarType", "str"))
 
     def trace_twin(mode: Any, operator: Any, types: Any, inputs: Any, options: Any) -> Any:
@@ -106,5 +114,10 @@ def _spelled(value: Any) -> Any:
     return str(value).removeprefix("torch.") if isinstance(value, torch.dtype) else value
 
 
-def _quantize(x: Any, dtype: Any = None) -> Any:
-    return pycutlass.quantize(x, dtype or torch.int8)
+def _quantize(x: Any, dtype: Any = None, block: Any = None) -> Any:
+    codes, scales = pycutlass.quantize(x, dtype or torch.int8, block=block)
+    return (codes.detach(), scales.detach()) if block else (codes, scales)  # as conv2d's result is
+
+
+def _pack(**arguments: Any) -> Any:
+    return nibbles.pack(**arguments).detach()

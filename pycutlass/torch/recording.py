@@ -2,23 +2,24 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from math import prod
 from typing import Any
 
 import torch
 
-from pycutlass.model.formulate.gemm import formulate
-from pycutlass.model.formulate.options import Options
-from pycutlass.model.types import INT8
+from pycutlass.model.types import parse_type
 from pycutlass.model.view import round_up
-from pycutlass.ops import conv, gated, quantize
+from pycutlass.ops import conv, quantize
+from pycutlass.ops.gemm import request as gemm_request
 from pycutlass.ops.lowering import LoweredPass
 from pycutlass.ops.operands import describe, device_for, driver_for, operand_of
-from pycutlass.ops.request import Request, described_call, request_for
+from pycutlass.ops.request import Request, described_call
 from pycutlass.ops.short_path import can_take_a_short_path, layout_of
 from pycutlass.planning.fold_norm import fold_program
 from pycutlass.runtime.arrays.kind import Description
 from pycutlass.runtime.driver import Driver
-from pycutlass.torch.fakes import padded_sides
+from pycutlass.torch import fakes
+from pycutlass.torch.products import gated_request
 from pycutlass.torch.script import Script, Work
 
 
@@ -36,14 +37,14 @@ class Recording:
         self._allocated.append(like.new_empty(shape, dtype=dtype))
         return self._allocated[-1]
 
-    def quantize(self, x: Any) -> tuple[Any, Any]:
+    def quantize(self, x: Any, dtype: Any = torch.int8, block: Any = None) -> tuple[Any, Any]:
         description, word = quantize.described(x)
         self.driver = driver_for([("x", description)], device_for(None, word))
-        lowering, shape = quantize.lowered(description, INT8, self.driver), x.shape
-        codes = self.empty(x, shape, torch.int8)
-        scales = self.empty(x, (*shape[:-1], 1), torch.float32)
+        lowering = quantize.lowered(description, parse_type("dtype", dtype), block, self.driver)
+        codes, scales = fakes.quantize(x, dtype, block)
+        self._allocated += [codes, scales]
         words = dict(zip(quantize.SLOTS, (word, codes.data_ptr(), scales.data_ptr()), strict=True))
-        self.works.append(Work(lowering, None, scales.numel(), words))
+        self.works.append(Work(lowering, None, prod(x.shape[:-1]), words))
         return codes, scales
 
     def fold_norm(self, **vectors: Any) -> tuple[Any, Any]:
@@ -59,16 +60,16 @@ class Recording:
         return scale[:channels], bias[:channels]
 
     def gemm(self, a: Any, b: Any, **arguments: Any) -> Any:
-        return self._product(request_for(formulate, {"a": a, "b": b}, arguments))
+        return self._product(gemm_request(a, b, **arguments))
 
-    def gated_gemm(self, *matrices: Any, activation: str = "silu", **arguments: Any) -> Any:
-        return self._product(gated.request(*matrices, activation=activation, **arguments))
+    def gated_gemm(self, *matrices: Any, **arguments: Any) -> Any:
+        return self._product(gated_request(*matrices, **arguments))
 
     def conv2d(
         self, x: Any, w: Any, channels_last: bool, padding: Sequence[int], **arguments: Any
     ) -> Any:
         """Unlike the operator, it can write either memory format."""
-        arguments["padding"] = padded_sides(padding)
+        arguments["padding"] = fakes.padded_sides(padding)
         if channels_last:
             return self._product(conv.request(x, w, **arguments)).permute(0, 3, 1, 2)
         images, *pixels, channels = conv.prepare(x, w, **arguments).result_shape
@@ -78,9 +79,9 @@ class Recording:
     def _product(self, request: Request) -> Any:
         (call, given), values = described_call(*request), request.values
         self._is_on_torch_alone &= call.is_on_torch_alone
-        result = values.get("out")
+        self.driver, result = call.driver, values.get("out")
         if result is None:
-            dtype = Options._make(request.options).out_dtype
+            dtype = getattr(torch, call.result_type.name)
             result = self.empty(values[call.lowering.lead], call.result_shape, dtype)
         words = dict(zip(values, given, strict=True), out=result.data_ptr())
         self.works.append(Work(call.lowering, call.choice, call.rows, words))

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from pycutlass.model.types import INT8
 from pycutlass.ops import quantize
+from pycutlass.ops.any_rows import with_any_rows
 from pycutlass.ops.paths import LAYER_PATHS, LAYER_SCRIPTS
 from pycutlass.ops.short_path import can_take_a_short_path
 from pycutlass.runtime.arrays import torch_private
@@ -103,18 +103,25 @@ def _recorded(
     # It stands for other numbers of rows if its own shares their lowerings.
     is_general = script and recipe.takes_tokens and script.for_rows((), script.works[0].rows)
     if script and is_general and (weights_match := torch_private.guard_for(*tensors[1:])):
-        LAYER_SCRIPTS.add(layer, partial(_adapted, script, weights_match))
+        LAYER_SCRIPTS.add(
+            layer, partial(_adapted, script, _but_for_rows(tensors[0]), weights_match)
+        )
     return script
 
 
-def _adapted(script: Script, weights_match: Callable[..., bool], *tensors: Any) -> Script | None:
+def _but_for_rows(x: Any) -> Hashable:
+    return with_any_rows(("x",), quantize.described(x)[:1])
+
+
+def _adapted(
+    script: Script, like: Hashable, weights_match: Callable[..., bool], *tensors: Any
+) -> Script | None:
     """The script for another number of tokens, which is quicker than recording one."""
     x, *weights = tensors
     if not (weights_match(*weights) and can_take_a_short_path(tensors)):
         return None
-    description, leading = quantize.described(x)[0], x.shape[:-1]
-    is_alike = quantize.lowered(description, INT8, script.driver) is script.works[0].lowering
-    return script.for_rows(leading, prod(leading)) if is_alike else None
+    is_alike = like is not None and _but_for_rows(x) == like
+    return script.for_rows(x.shape[:-1], prod(x.shape[:-1])) if is_alike else None
 
 
 def _at_other_rows(recipe: Recipe, options: Hashable, tensors: Sequence[Any]) -> list[Recording]:

@@ -13,13 +13,13 @@ from pycutlass.runtime.compiling import Progress, precompile
 from pycutlass.runtime.driver import Driver
 from pycutlass.torch.conv2d import Conv2d
 from pycutlass.torch.fusion import gated_layers
-from pycutlass.torch.int8_layer import FLOAT_TYPES, Int8Layer, check_model
 from pycutlass.torch.linear import Linear
+from pycutlass.torch.quantized_layer import FLOAT_TYPES, QuantizedLayer, check_model
 from pycutlass.torch.running import rehearsing
 
 
 def warm_up(model: Any, *example_inputs: Any) -> None:
-    """Compile and load all that the model's int8 layers can need, at any number of tokens.
+    """Compile and load all that the model's quantised layers can need, at any number of tokens.
 
     Call it once the model is on its device and has its type. Convolutions need `example_inputs`,
     which are passed to the model. It runs in eval mode, with zeros for those layers' results.
@@ -63,7 +63,9 @@ def _token_examples(model: Any) -> Iterator[tuple[Any, Any]]:
 
 def _activation_types(model: Any) -> set[Any]:
     """Those of the model's parameters, of the float layers that it had, and of any autocast."""
-    former = (module._float_type for module in model.modules() if isinstance(module, Int8Layer))
+    former = (
+        module._float_type for module in model.modules() if isinstance(module, QuantizedLayer)
+    )
     types = set(chain((parameter.dtype for parameter in model.parameters()), former))
     if torch.is_autocast_enabled("cuda"):
         types.add(torch.get_autocast_dtype("cuda"))

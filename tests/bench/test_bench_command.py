@@ -179,7 +179,7 @@ def test_the_emulator_is_never_timed(command, name, tmp_path):
         ("--m=1,,2", "not a whole number"),
         ("--m=1:2000000000", "a sweep may have 50,000"),
         ("--m=1:100 --n=1:100 --k=1:100", "1,000,000 products"),
-        ("--A=s4:row", "the type 's4'"),
+        ("--A=s2:row", "the type 's2'"),
         ("--A=s8:nk32", "the layout 'nk32'"),
         ("--A=s8 --B=f16", "convert one"),
         ("--C=void --beta=1", "only with --beta=0"),

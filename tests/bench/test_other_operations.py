@@ -44,7 +44,7 @@ def entry_of(rig, case, function):
 
 
 def test_gemms_suites_come_first_and_can_be_run_apart():
-    added = ["conv", "grouped", "conv-other", "grouped-other"]
+    added = ["conv", "grouped", "block-fp8-grouped", "conv-other", "grouped-other"]
     assert list(named_suites(["all"])) == [*named_suites(["gemm"]), *added]
     assert {c.operation for cases in named_suites(["gemm"]).values() for c in cases} == {"gemm"}
 

@@ -185,5 +185,6 @@ def test_every_suite_can_be_planned_and_held_out_shapes_are_new(rig):
     suites, held_out = named_suites(["gemm"]), named_suites(["other"])
     layers = {(c.n, c.k) for name in suites.keys() - held_out for c in suites[name]}
     for cases in held_out.values():
-        assert all(case.m % 2 and (case.n, case.k) not in layers for case in cases)
+        assert all((case.n, case.k) not in layers for case in cases)
+        assert all(case.m % (8 if case.block_a else 2) for case in cases)
     assert all(case.is_w8a8 for name in suites if "w8a8" in name for case in suites[name])

@@ -16,10 +16,10 @@ from pathlib import Path
 
 import numpy as np
 
-from pycutlass import quantize
+from pycutlass import gemm, pack, quantize
 from pycutlass.runtime.arrays.device_array import Buffer
 from pycutlass.runtime.devices import resolve_device
-from pycutlass.validation.conformance.cases import KERNELS, Case
+from pycutlass.validation.conformance.cases import KERNELS, WEIGHT_ONLY_KERNELS, Case
 from pycutlass.validation.conformance.operands import Shape
 from pycutlass.validation.conformance.trials import Trial, precompile_trials
 
@@ -52,10 +52,15 @@ def cases():
     yield Case("wgmma_128x144x128_cooperative_cluster1x2_swapped", odd_columns=True)
     for name in ("192x168x128_cooperative_cluster2x1", "256x88x128_cooperative_swapped_placed"):
         yield Case(f"wgmma_{name}", "bfloat16", "bfloat16", "bfloat16")
+    for kernel in WEIGHT_ONLY_KERNELS:
+        yield Case(kernel, "bfloat16", "uint4", "bfloat16", blocks="64x1")
+        yield Case(kernel, "float16", "int8", "float16", epilogue="linear", odd_columns=True)
+    for kernel in (*KERNELS.values(), "wgmma_128x144x128_cooperative_cluster1x2_swapped"):
+        yield Case(kernel, "float8_e4m3fn", "float8_e4m3fn", "bfloat16", blocks="128x128")
 
 
 def run_layers(driver, allocate):
-    """conv2d, grouped_gemm, gated_gemm and quantize. A wrong answer is an AssertionError."""
+    """conv2d, grouped_gemm, gated_gemm, quantize and pack. A wrong answer is an AssertionError."""
     sys.path.insert(0, str(Path(__file__).parents[1]))
     from layers import Layers, values
 
@@ -76,6 +81,11 @@ def run_layers(driver, allocate):
         x = values(random, (5, columns), "bfloat16")
         codes, _ = quantize(layers.upload(x))
         assert (codes.to_numpy() == np.rint(x.astype(np.float32) / np.float32(2 / 127))).all()
+    for block, columns in (((1, 128), 264), ((128, 128), 201), ((128, 1), 77)):
+        x = np.full((131, columns), 127, "float16")
+        assert (quantize(layers.upload(x), block=block)[0].to_numpy() == 127).all()
+    weight = pack(layers.upload(np.full((77, 19), 3, "int8")), dtype="int4")
+    assert (gemm(layers.upload(np.ones((3, 77), "float16")), weight).to_numpy() == 231).all()
 
 
 def main(device="cuda"):

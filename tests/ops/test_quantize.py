@@ -1,6 +1,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from narrow import grid, spread
 from support import assert_equal, on_device
 
 import pycutlass
@@ -77,3 +78,67 @@ def test_a_row_that_is_not_finite_spoils_only_its_own_scale(driver):
 def test_bad_arguments_are_named(emulator, x, dtype, message):
     with pytest.raises(pycutlass.Error, match=message):
         pycutlass.quantize(x, dtype, device=emulator)
+
+
+def assert_quantised_in_blocks(result, x, dtype, block):
+    q, scales = (item if isinstance(item, np.ndarray) else item.to_numpy() for item in result)
+    x, counts = x.astype(np.float32), grid(x.shape, block)
+    whole = np.zeros((*counts[:-2], counts[-2] * block[0], counts[-1] * block[1]), np.float32)
+    whole[..., : x.shape[-2], : x.shape[-1]] = abs(x)
+    largest = whole.reshape(*counts[:-1], block[0], counts[-1], block[1]).max(axis=(-3, -1))
+    wanted = np.where(largest == 0, 1, largest / np.float32(LARGEST[dtype]))
+    assert_equal(scales, wanted, "float32")
+    codes = x / spread(wanted, block, x.shape).astype(np.float32)
+    codes = np.clip(codes, -LARGEST[dtype], LARGEST[dtype])
+    assert_equal(q, np.rint(codes) if dtype == "int8" else codes.astype(dtype), dtype)
+
+
+@pytest.mark.parametrize(
+    ("source", "dtype", "block", "layout"),
+    [
+        ("bfloat16", "float8_e4m3fn", (1, 128), "rows"),
+        ("float32", "float8_e5m2", (1, 128), "skewed_rows"),
+        ("float16", "float8_e4m3fn", (128, 128), "rows"),
+        ("float32", "float8_e4m3fn", (128, 128), "columns"),
+        ("bfloat16", "float8_e4m3fn", (128, 1), "columns"),
+        ("bfloat16", "int8", (32, 1), "reversed"),
+    ],
+)
+def test_each_block_gets_its_own_scale(driver, random, source, dtype, block, layout):
+    for shape in ((136, 264), (1, 128), (2, 131, 257)):
+        sizes = spread(10.0 ** random.integers(-3, 4, grid(shape, block)), block, shape)
+        x = (random.standard_normal(shape) * sizes).astype(source)
+        x[..., : block[0], : block[1]] *= shape[0] == 1
+        result = pycutlass.quantize(on_device(driver, x, layout), dtype, block=block)
+        assert_quantised_in_blocks(result, x, dtype, block)
+
+
+def test_blocks_come_in_the_layouts_that_a_product_reads_where_they_lie(emulator, random):
+    x, w = (random.standard_normal(shape).astype("float32") for shape in ((2, 9, 384), (384, 144)))
+    q, scale_a = pycutlass.quantize(on_device(emulator, x), "e4m3", block=(1, 128))
+    assert (q.strides, scale_a.shape, scale_a.strides) == ((3456, 384, 1), (2, 9, 3), (36, 4, 72))
+    b, scale_b = pycutlass.quantize(on_device(emulator, w), "e4m3", block=(128, 1))
+    assert (b.strides, scale_b.strides) == ((1, 384), (576, 4))
+    blocks = {"block_a": (1, 128), "block_b": (128, 1)}
+    y = pycutlass.gemm(q, b, scale_a=scale_a, scale_b=scale_b, **blocks).to_numpy()
+    assert np.linalg.norm(y.astype("float32") - x @ w) < 0.05 * np.linalg.norm(x @ w)
+
+
+@pytest.mark.parametrize(("shape", "scales"), [((200,), (2,)), ((0, 5), (0, 1)), ((3, 0), (3, 0))])
+def test_blocks_of_a_vector_and_of_nothing(emulator, shape, scales):
+    q, found = pycutlass.quantize(np.full(shape, 254, "float32"), block=[1, 128], device=emulator)
+    assert_equal(q, np.full(shape, 127), "int8")
+    assert_equal(found, np.full(scales, 2), "float32")
+
+
+@pytest.mark.parametrize(
+    ("shape", "block", "message"),
+    [
+        ((4, 4), (1, 100), r"block is \(1, 100\); use one of \(1, 32\)"),
+        ((4, 4), 128, "two positive ints"),
+        ((4,), (128, 1), "two dimensions or more"),
+    ],
+)
+def test_bad_blocks_are_named(emulator, shape, block, message):
+    with pytest.raises(pycutlass.Error, match=message):
+        pycutlass.quantize(np.ones(shape, "float32"), block=block, device=emulator)

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from narrow import (
     BFLOAT16,
-    WEIGHT_ONLY_KERNELS,
     codes_of,
     grid,
     packed,
@@ -18,10 +17,11 @@ from narrow import (
 from support import assert_equal, on_device
 
 import pycutlass
+from pycutlass.validation.conformance.cases import WEIGHT_ONLY_KERNELS
 from pycutlass.validation.conformance.memory import Guarded
 
 HALVES = ("float16", "bfloat16")
-SLICED = WEIGHT_ONLY_KERNELS[2]
+SLICED = WEIGHT_ONLY_KERNELS[3]
 
 
 @pytest.fixture(params=WEIGHT_ONLY_KERNELS)

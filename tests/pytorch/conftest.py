@@ -92,7 +92,7 @@ def long_calls(monkeypatch):
     calls = []
 
     def noting(usual):
-        return lambda *arguments: calls.append(usual.__name__) or usual(*arguments)
+        return lambda *given, **named: calls.append(usual.__name__) or usual(*given, **named)
 
     monkeypatch.setattr(Call, "run", noting(Call.run))
     monkeypatch.setattr(Recording, "quantize", noting(Recording.quantize))

@@ -78,8 +78,10 @@ def test_every_kernel_that_the_default_can_pick_is_a_case(emulator, operation):
     covered = {(choice.tiling, choice.swapped, choice.slices > 1) for choice in covered}
     if operation == "gemm":
         problems = [problem_for(dtype.name) for dtype in INPUT_TYPES]
+        problems += [problem_for("float16", weight=weight) for weight in ("int4", "int8")]
     else:
-        problems = [layers.LayerTrial(cases[0], 0).program(Buffer(emulator, 0)).steps[-1].problem]
+        trials = [layers.LayerTrial(case, 0) for case in (cases[0], cases[-1])]
+        problems = [trial.program(Buffer(emulator, 0)).steps[-1].problem for trial in trials]
     for problem in problems:
         for card in CARDS.values():
             offered = candidates_for(*as_multiplied(problem), card).members

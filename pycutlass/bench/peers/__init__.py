@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 from pycutlass.bench.case import Case
@@ -19,6 +20,10 @@ PEERS = {
     "triton": "Triton",
     "vllm": "vLLM",
     "cudnn": "cuDNN-f16",
+    "marlin": "Marlin",
+    "machete": "Machete",
+    "humming": "Humming",
+    "deepgemm": "DeepGEMM",
 }
 
 
@@ -71,6 +76,23 @@ def load_peers(
         require_torch()
         return VllmPeer()
 
+    def load_four_bit(name: str) -> Peer | None:
+        if not any(case.is_w4a16 for case in products):
+            return None
+        require_torch()
+        from pycutlass.bench.peers import four_bit
+
+        peer: Peer = getattr(four_bit, f"{PEERS[name]}Peer")()
+        return peer
+
+    def load_deepgemm(operation: str) -> Peer | None:
+        if not any(case.product.is_block_fp8 for case in cases if case.operation == operation):
+            return None
+        require_torch()
+        from pycutlass.bench.peers.deepgemm import DeepGemmPeer
+
+        return DeepGemmPeer()
+
     def load_cudnn() -> Peer:
         require_torch()
         from pycutlass.bench.peers.cudnn import CudnnPeer
@@ -97,6 +119,14 @@ def load_peers(
         (Case.operation, "vllm"): load_vllm,
         (ConvCase.operation, "cudnn"): load_cudnn,
         (GroupedCase.operation, "pytorch"): load_grouped_mm,
+        **{
+            (Case.operation, name): partial(load_four_bit, name)
+            for name in ("marlin", "machete", "humming")
+        },
+        **{
+            (each, "deepgemm"): partial(load_deepgemm, each)
+            for each in (Case.operation, GroupedCase.operation)
+        },
     }
     entrants: dict[str, list[Entrant]] = {case.operation: [] for case in cases}
     versions = {}

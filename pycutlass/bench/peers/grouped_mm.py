@@ -17,6 +17,8 @@ class GroupedMmPeer:
     def candidates(self, case: GroupedCase, example: OperandSet) -> Sequence[Candidate]:
         if not hasattr(torch, "_grouped_mm"):
             raise Refusal("this PyTorch has no _grouped_mm")
+        if case.options():
+            raise Refusal("it is raced only without scales")
 
         def multiply(a: Any, b: Any, ends: Any) -> Any:
             return torch._grouped_mm(a, b, offs=ends)

@@ -3,20 +3,24 @@
 from collections.abc import Callable
 from typing import Any
 
-from pycutlass.bench.operands import OperandSet, arrays_of
+from pycutlass.bench.operands import OperandSet, OwnWeights, arrays_of
 from pycutlass.bench.race import Candidate, Refusal
 
 # Wrong for every result, but finite: cuDNN's fused call is handed its own output, times zero.
 _POISON = -30_000
 
 
-def with_own_results(kernel: str, function: Callable[..., Any]) -> Candidate:
+def with_own_results(
+    kernel: str, function: Callable[..., Any], weights: OwnWeights | None = None
+) -> Candidate:
     """Each result lives until its turn comes again, so that results rotate as our `out` does."""
     results: dict[int, Any] = {}
 
     def call(operands: OperandSet) -> None:
         arrays, place = arrays_of(operands), operands["out"].address
         del arrays["out"]
+        if weights:
+            arrays["b"] = weights(operands)
         results.pop(place, None)
         try:
             results[place] = function(**arrays)
@@ -29,4 +33,4 @@ def with_own_results(kernel: str, function: Callable[..., Any]) -> Candidate:
         graph()
         out.array.copy_(results[out.address])
 
-    return Candidate(kernel, call, collect=collect)
+    return Candidate(kernel, call, collect=collect, weights=weights)

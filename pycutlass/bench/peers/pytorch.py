@@ -1,4 +1,4 @@
-"""PyTorch's own products: `mm` and its kin, `_int_mm` and `_scaled_mm`."""
+"""PyTorch's own products: `mm` and its kin, `_int_mm`, `_scaled_mm` and its 4-bit product."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +9,7 @@ import torch
 
 from pycutlass.bench.case import Case
 from pycutlass.bench.operands import OperandSet, arrays_of
+from pycutlass.bench.peers.four_bit import tinygemm_candidates
 from pycutlass.bench.peers.two_pass import SecondPass, with_second_pass
 from pycutlass.bench.race import Candidate, Refusal
 from pycutlass.model.types import FLOAT8S, INT32, is_integer
@@ -19,6 +20,10 @@ class PyTorchPeer:
         self.version, self._second_pass = str(torch.__version__), second_pass
 
     def candidates(self, case: Case, example: OperandSet) -> Sequence[Candidate]:
+        if case.is_w4a16:
+            return tinygemm_candidates(case)
+        if case.is_block_fp8:
+            return _unfused(case, example)
         return with_second_pass(_unfused, self._second_pass, case, example)
 
 

@@ -12,9 +12,18 @@ from pycutlass.bench.suites import CUSTOM_SUITE, GROUPS, SUITES, named_suites
 from pycutlass.bench.workload import Workload
 from pycutlass.commands.bench import values
 from pycutlass.commands.bench.values import MOST_PRODUCTS, Tensor
+from pycutlass.commands.block_flags import block_option
 from pycutlass.model.errors import DeviceError
 from pycutlass.model.formulate.formula import ACTIVATIONS
-from pycutlass.model.types import BFLOAT16, FLOAT8S, FLOAT32, INT32, VECTOR_TYPES, is_integer
+from pycutlass.model.types import (
+    BFLOAT16,
+    FLOAT8S,
+    FLOAT32,
+    INT32,
+    NIBBLES,
+    VECTOR_TYPES,
+    is_integer,
+)
 from pycutlass.runtime.devices import gpu_count, requested_device, resolve_device
 from pycutlass.runtime.driver import Driver
 
@@ -28,7 +37,10 @@ _SWEPT: dict[str, tuple[Any, ...]] = {
     "beta": (0,),
     "batch_count": (1,),
 }
-_EPILOGUE = ("scale_a", "scale_b", "bias", "activation", "allow_tf32", "fast_accum")
+_EPILOGUE = (
+    *("scale_a", "scale_b", "block_a", "block_b"),
+    *("bias", "activation", "allow_tf32", "fast_accum"),
+)
 PROBLEM_FLAGS = (*_SWEPT, *_EPILOGUE)
 _SCALE = click.Choice(["scalar", "vector"])
 _BIAS = click.Choice([name for name, dtype in TYPES.items() if dtype in VECTOR_TYPES])
@@ -54,7 +66,7 @@ _OPTIONS = (
     click.option("--operation", metavar="Gemm", default="Gemm", help="Suites hold the others."),
     *map(_size_option, "mnk"),
     _tensor_option("a", "s8:row by default; or u8, f16, bf16, fe4m3, fe5m2, f32, tf32, f64."),
-    _tensor_option("b", "A's type and column by default."),
+    _tensor_option("b", "A's type and column by default. Beside f16 or bf16, also s4 or u4."),
     _tensor_option("c", "D's type and layout by default, or void."),
     _tensor_option("d", "C's type and layout, or else gemm's own result type and row."),
     _factor_option("alpha", "1 by default."),
@@ -62,6 +74,8 @@ _OPTIONS = (
     click.option("--batch_count", "--batch-count", type=values.sizes(), help="1 by default."),
     click.option("--scale-a", type=_SCALE, help="A float32 scale for A, or for each row."),
     click.option("--scale-b", type=_SCALE, help="A float32 scale for B, or for each column."),
+    block_option("a"),
+    block_option("b"),
     click.option("--bias", type=_BIAS, help="Add a bias of this type to each column."),
     click.option("--activation", type=click.Choice(ACTIVATIONS)),
     click.option("--allow-tf32", is_flag=True, help="Let tensor cores round float32 operands."),
@@ -106,6 +120,17 @@ def _case(a: Tensor, b: Tensor, c: Tensor, d: Tensor, **fields: Any) -> Case:
     fields["allow_tf32"] |= "tf32" in (a.type, b.type)
     types = TYPES | {"tf32": FLOAT32}
     a_type, b_type = types[a.type or b.type or "s8"], types[b.type or a.type or "s8"]
+    if a_type in NIBBLES and not a.type:
+        a_type = BFLOAT16
+    if {types.get(each.type or "") for each in (a, c, d)} & set(NIBBLES):
+        raise click.UsageError("only B can be s4 or u4")
+    for side in "ab":
+        if fields[f"block_{side}"]:
+            if fields[f"scale_{side}"]:
+                raise click.UsageError(
+                    f"--block-{side} brings its own scales; leave out --scale-{side}"
+                )
+            fields[f"scale_{side}"] = "block"
     if is_integer(a_type):
         is_scaled = fields["scale_a"] or fields["scale_b"]
         has_float_bias = fields["bias"] is not None and not is_integer(fields["bias"])

@@ -6,6 +6,7 @@ import click
 from click.core import ParameterSource
 
 from pycutlass.commands.array_files import RESULT_NAME, ArrayFile, check_destination, write_array
+from pycutlass.commands.block_flags import block_option
 from pycutlass.commands.exit_codes import CHECK_FAILED
 from pycutlass.commands.gemm.operands import Matrix, Source, drawn, plan_operands, read_matrix
 from pycutlass.commands.gemm.run import as_record, as_text, run_product
@@ -14,7 +15,7 @@ from pycutlass.commands.random_arrays import RandomArray
 from pycutlass.model.formulate.formula import ACTIVATIONS
 from pycutlass.model.formulate.options import Options
 from pycutlass.model.problem import LARGEST_DIMENSION
-from pycutlass.model.types import INPUT_TYPES, RESULT_TYPES, list_names, parse_type
+from pycutlass.model.types import INPUT_TYPES, NIBBLES, RESULT_TYPES, list_names, parse_type
 
 _FILE = Source("file", file=True)
 _NUMBER = Source("number", number=True)
@@ -22,6 +23,7 @@ _ONE_VALUE = Source("number|file", number=True, file=True)
 _VALUES = Source("values", number=True, file=True, random=True)
 _SIZE: dict[str, Any] = {"type": click.IntRange(0, LARGEST_DIMENSION), "metavar": "SIZE"}
 _ONLY_FOR_RANDOM = ("m", "n", "k", "batch", "dtype", "dtype_b")
+_FOUR_BITS = tuple(dtype.name for dtype in NIBBLES)
 
 _HELP = f"""Multiply two arrays, check the result against NumPy, and time the kernel.
 
@@ -33,7 +35,8 @@ _HELP = f"""Multiply two arrays, check the result against NumPy, and time the ke
 A, B and each FILE are .npy, .npz[:name] or .safetensors[:name]. Without A and B, the operands are
 random. VALUES is a number, a FILE, or the word 'random'. A TYPE is one of
 {list_names(INPUT_TYPES)}; a result may also be
-{list_names(dtype for dtype in RESULT_TYPES if dtype not in INPUT_TYPES)}.
+{list_names(dtype for dtype in RESULT_TYPES if dtype not in INPUT_TYPES)}. Beside a 16-bit A,
+B may have 8 bits, or hold one code of int4 or uint4 in each byte.
 
 \b
   pycutlass gemm --m 512 --n 512 --k 512 --dtype int8
@@ -56,7 +59,7 @@ class _Operand(click.Argument):
 @click.option("--k", **_SIZE, default=512, help="Length of each sum; 512 by default.")
 @click.option("--batch", **_SIZE, help="Make random A and B stacks of this many matrices.")
 @click.option("--dtype", metavar="TYPE", default="int8", help="Of random A and B; int8 by default.")
-@click.option("--dtype-b", metavar="TYPE", help="Of a random B, where it differs from A's.")
+@click.option("--dtype-b", metavar="TYPE", help="Of a random B; or int4 or uint4, for any B.")
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="SEED", help="0 by default.")
 @click.option("--transpose-a", is_flag=True, help="A is stored K by M (column-major).")
 @click.option("--transpose-b", is_flag=True, help="B is stored N by K, as a linear layer's is.")
@@ -65,6 +68,8 @@ class _Operand(click.Argument):
 @click.option("--beta", type=_NUMBER, help="Multiplies c.")
 @click.option("--scale-a", type=_VALUES, help="One value, or one a row.")
 @click.option("--scale-b", type=_VALUES, help="One value, or one a column.")
+@block_option("a")
+@block_option("b")
 @click.option("--zero-point-a", type=_VALUES, help="One integer, or one a row.")
 @click.option("--zero-point-b", type=_VALUES, help="One integer, or one a column.")
 @click.option("--bias", type=_VALUES, help="One value, or one a column.")
@@ -87,6 +92,8 @@ def gemm(
         raise click.UsageError(f"--output takes no ':name'; its one array is named {RESULT_NAME!r}")
     a, b = _file_matrices(context, given) if given["a"] else _random_matrices(given)
     options = {name: given[name] for name in Options._fields if name in given}
+    if given["dtype_b"] in _FOUR_BITS:
+        options["weight_dtype"] = given["dtype_b"]
     not_epilogue = {"a", "b", "transpose_a", "transpose_b", *_ONLY_FOR_RANDOM, *options}
     sources = {
         name: value
@@ -117,7 +124,8 @@ def _file_matrices(context: click.Context, given: dict[str, Any]) -> tuple[Matri
     if given["b"] is None:
         raise click.UsageError("B is missing; give two files, or none for random operands")
     for name in _ONLY_FOR_RANDOM:
-        if context.get_parameter_source(name) is not ParameterSource.DEFAULT:
+        are_codes = name == "dtype_b" and given[name] in _FOUR_BITS
+        if context.get_parameter_source(name) is not ParameterSource.DEFAULT and not are_codes:
             raise click.UsageError(
                 f"--{name.replace('_', '-')} is for random operands; "
                 "files bring their own shapes and types"
@@ -132,9 +140,12 @@ def _random_matrices(given: dict[str, Any]) -> tuple[Matrix, Matrix]:
     batch = () if given["batch"] is None else (given["batch"],)
     a_type = parse_type("--dtype", given["dtype"])
     b_type = parse_type("--dtype-b", given["dtype_b"] or a_type)
-    for flag, dtype in (("--dtype", a_type), ("--dtype-b", b_type)):
-        if dtype not in INPUT_TYPES:
-            raise click.UsageError(f"{flag} is {dtype.name}; use one of {list_names(INPUT_TYPES)}")
+    for flag, dtype, allowed in (
+        ("--dtype", a_type, INPUT_TYPES),
+        ("--dtype-b", b_type, (*INPUT_TYPES, *NIBBLES)),
+    ):
+        if dtype not in allowed:
+            raise click.UsageError(f"{flag} is {dtype.name}; use one of {list_names(allowed)}")
     return (
         RandomArray.spanning((*batch, given["m"], given["k"]), a_type, given["transpose_a"]),
         RandomArray.spanning((*batch, given["k"], given["n"]), b_type, given["transpose_b"]),

@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from pycutlass.commands.array_files import FILE_FORMS, ArrayFile, read_array
 from pycutlass.commands.random_arrays import RandomArray
 from pycutlass.model.errors import ArgumentValueError
-from pycutlass.model.types import FLOAT32, INT32, DType, is_integer
+from pycutlass.model.formulate.blocks import grid_of
+from pycutlass.model.operand import stored_bytes
+from pycutlass.model.types import FLOAT32, INT32, NIBBLES, DType, is_integer, parse_type
 from pycutlass.ops.call import Call
 from pycutlass.ops.gemm import prepare
 
@@ -75,11 +77,16 @@ def plan_operands(
 
     wanted = {name for name, source in sources.items() if source == RANDOM}
     rows, columns = a.shape[-2:-1] or (1,), b.shape[1:][-1:] or (1,)
+    codes = parse_type("--dtype-b", options.get("weight_dtype", b.dtype))
+    block_a, block_b = options["block_a"], options["block_b"]
+    of_a = grid_of((1, *a.shape), block_a)[1:] if block_a else rows
+    of_b = grid_of((*b.shape, 1)[: max(len(b.shape), 2)], block_b) if block_b else columns
+    offsets = of_b if block_b and block_b[1] == 1 else columns
     vectors = {
-        "scale_a": _random_scale(rows, a.dtype),
-        "scale_b": _random_scale(columns, b.dtype),
+        "scale_a": _random_scale(of_a, a.dtype),
+        "scale_b": _random_scale(of_b, codes),
         "zero_point_a": RandomArray.spanning(rows, a.dtype if is_integer(a.dtype) else INT32),
-        "zero_point_b": RandomArray.spanning(columns, b.dtype if is_integer(b.dtype) else INT32),
+        "zero_point_b": RandomArray.spanning(offsets, codes if is_integer(codes) else INT32),
     }
     operands |= {name: vector for name, vector in vectors.items() if name in wanted}
     # The addends follow the result, so that they do not change its type.
@@ -94,7 +101,7 @@ def plan_operands(
 
 def _random_scale(shape: tuple[int, ...], scaled: DType) -> RandomArray:
     """Scales that bring the operand's values to about -1 to 1."""
-    typical = 1 / 128 if is_integer(scaled) else 1
+    typical = 1 / 8 if scaled in NIBBLES else 1 / 128 if is_integer(scaled) else 1
     return RandomArray(shape, FLOAT32, typical / 2, typical * 3 / 2)
 
 
@@ -103,6 +110,12 @@ def _prepared(operands: Mapping[str, Operand], options: Mapping[str, Any]) -> Ca
         name: operand.stand_in() if isinstance(operand, RandomArray) else operand
         for name, operand in operands.items()
     }
+    if options.get("weight_dtype"):  # it is planned as the bytes that it will be packed into
+        b: Any = examples["b"]
+        if b.ndim < 2:
+            raise ArgumentValueError("a 4-bit B needs two dimensions or more")
+        shape = (*b.shape[:-2], b.shape[-1], stored_bytes(NIBBLES[0], b.shape[-2]))
+        examples["b"] = np.broadcast_to(np.ones(shape[-1], np.uint8), shape).mT
     return prepare(**examples, **options)
 
 

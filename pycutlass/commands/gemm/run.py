@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pycutlass import plan
+from pycutlass import pack, plan
 from pycutlass.commands.printing import aligned, device_record
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.types import is_integer
@@ -43,10 +43,16 @@ def run_product(call: Call, operands: Mapping[str, Any], options: Mapping[str, A
         name: DeviceArray.from_numpy(driver, value) if isinstance(value, np.ndarray) else value
         for name, value in operands.items()
     }
-    product = plan(**placed, **{**options, "device": driver}, out=out)
+    arguments: dict[str, Any] = placed | {**options, "device": driver}
+    if codes := arguments.pop("weight_dtype", None):
+        parts = {"zero_point": arguments.pop("zero_point_b", None)}
+        if block := arguments.pop("block_b"):
+            parts |= {"block": block, "scale": arguments.pop("scale_b")}
+        arguments["b"] = pack(placed["b"], dtype=codes, **parts)
+    product = plan(**arguments, out=out)
 
     def queue(stream: int) -> None:
-        product(placed["a"], placed["b"], out=out, stream=stream)
+        product(arguments["a"], arguments["b"], out=out, stream=stream)
 
     started = time.perf_counter()
     queue(0)
@@ -56,7 +62,7 @@ def run_product(call: Call, operands: Mapping[str, Any], options: Mapping[str, A
         seconds = time_launches(driver, queue) if result.size else 0.0
     return Outcome(
         a=operands["a"],
-        b=operands["b"],
+        b=operands["b"].astype(codes) if codes else operands["b"],
         result=result,
         kernel=product.kernel,
         device=driver.info,

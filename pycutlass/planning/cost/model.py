@@ -26,7 +26,7 @@ def cover_of(kernel: Traits, layer: Geometry, m: Array) -> Cover:
     height = np.maximum(m / layer.matrices, 1) if layer.is_grouped else m
     rows = np.where(kernel.swapped, layer.n, height)
     columns = np.where(kernel.swapped, height, layer.n)
-    lines = np.minimum(rows, kernel.rows), np.minimum(columns, kernel.columns) * kernel.weights
+    lines = np.minimum(rows, kernel.rows), np.minimum(columns, kernel.columns) * kernel.weight_lines
     across = np.ceil(columns / (kernel.columns * kernel.cluster_n))
     down = rows / (kernel.rows * kernel.cluster_m)
     if not layer.is_grouped:
@@ -86,7 +86,11 @@ def _step_cycles(c: Constants, kernel: Traits, cover: Cover, busy: Array, togeth
     pixels = cover.a_lines * (c.pixel * kernel.pixel_requests)
     lines = cover.a_lines + cover.b_lines
     multiplying = kernel.multiply_cycles * (1 + c.lone_promotion * kernel.promotes_alone)
-    multiplying = multiplying + c.promotion * kernel.promotes * kernel.slabs
+    promoting = c.promotion * kernel.promotes + c.block_scaling * kernel.scales_blocks
+    multiplying = multiplying + promoting * kernel.slabs
+    converting = c.nibbles * kernel.nibble_columns + c.bytes * kernel.byte_columns
+    converting = converting * (1 + c.few_warps / (kernel.warps * together))
+    multiplying = _slowest(1, multiplying, converting)
     # Warps that do every job spend their own turns on loading.
     loading = (pixels + c.warp_access * (lines + kernel.shared_lines)) * (1 - kernel.is_specialised)
     bound = _slowest(

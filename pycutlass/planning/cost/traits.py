@@ -20,7 +20,7 @@ class Traits(NamedTuple):
 
     rows: Array
     columns: Array  # of the result
-    weights: Array
+    weight_lines: Array  # for each of those, over all weights: a narrow weight's are short
     k_bytes: Array
     cluster_m: Array
     cluster_n: Array
@@ -45,15 +45,23 @@ class Traits(NamedTuple):
     promotes_alone: Array = 0  # no other products run meanwhile
     stores_columns: Array = 0
     copied_subtiles: Array = 0  # in a slab, that TMA cannot store
+    scales_blocks: Array = 0
+    nibble_columns: Array = 0  # that its warps convert in a step
+    byte_columns: Array = 0
+    warps: Array = 1  # that convert them
+    slices: Array = 0  # of K, among those warps
 
 
 @lru_cache(maxsize=2048)
 def traits_of(spec: Spec[Tiling], swapped: bool, placed: bool) -> Traits:
     tiling, signature = spec.tiling, spec.signature
+    own = _of_wgmma(spec) if isinstance(spec, WgmmaSpec) else _of_multistage(spec)
+    if tiling.converts_weights:
+        own |= _of_conversion(spec)
     return Traits(
         tiling.m,
         spec.result_columns,
-        signature.weights,
+        signature.weights * signature.formats[1].bits / signature.formats[0].bits,
         tiling.k_bytes,
         *tiling.cluster,
         spec.device.resident_clusters(tiling.cluster_blocks),
@@ -65,7 +73,7 @@ def traits_of(spec: Spec[Tiling], swapped: bool, placed: bool) -> Traits:
         spec.repacked[not swapped],
         swapped,
         placed,
-        **(_of_wgmma(spec) if isinstance(spec, WgmmaSpec) else _of_multistage(spec)),
+        **own,
     )
 
 
@@ -84,6 +92,7 @@ def _of_wgmma(spec: WgmmaSpec) -> dict[str, float]:
         "producers": spec.producers,
         "overlaps_stores": spec.consumers > 1,
         "promotes": spec.promotes,
+        "scales_blocks": spec.promotes and spec.signature.has_blocks,
         "promotes_alone": spec.promotes and is_alone,
         "stores_columns": by_columns,
         "copied_subtiles": (narrow > 0 and not by_columns) + whole * (not spec.stores_by_tma),
@@ -106,4 +115,24 @@ def _of_multistage(spec: Spec[Tiling]) -> dict[str, float]:
         "shared_lines": tiling.threads // 32 * (tiling.warp_m + tiling.warp_n),
         "pixel_requests": copies if spec.signature.window else 0,
         "slabs": tiling.warp_m // 16,
+    }
+
+
+def _of_conversion(spec: Spec[Tiling]) -> dict[str, float]:
+    """The weight's columns are the instructions' rows, and each warp converts its own."""
+    tiling, bits = spec.tiling, spec.signature.formats[1].bits
+    if isinstance(spec, WgmmaSpec):
+        warps, columns = 4 * spec.tiling.warpgroups // spec.consumers, tiling.n
+        readers = 1 if spec.tiling.is_sliced else tiling.n // 64
+        own = {"multiply_cycles": tiling.m * tiling.n / 32, "copied_subtiles": 0}
+    else:
+        assert isinstance(tiling, MultistageTiling)
+        warps, columns = tiling.threads // 32, tiling.n * tiling.m // tiling.warp_m
+        readers, own = tiling.n // tiling.warp_n, {}
+    return own | {
+        "shared_lines": readers * tiling.m + columns * bits / 16,
+        "slabs": tiling.m / 16 / warps,
+        "nibble_columns" if bits == 4 else "byte_columns": columns,
+        "warps": warps,
+        "slices": tiling.warps_along_k - 1,
     }

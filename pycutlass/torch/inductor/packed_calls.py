@@ -56,6 +56,7 @@ def _floats_behind(operation: str, given: dict[str, Any]) -> Any:
         source.target is torch.ops.pycutlass._quantize_with_type_name.default
         and (codes.args, scales.args, len(source.users)) == ((source, 0), (source, 1), 2)
         and codes.meta["val"].dtype == torch.int8
+        and not source.kwargs.get("block")
     )
     is_layer = all(given[name].meta["val"].ndim == _LAYERS_RANKS.get(name) for name in weights)
     return source.args[0] if is_own and is_layer else None

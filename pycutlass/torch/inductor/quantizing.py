@@ -4,7 +4,7 @@ A costly activation of long rows would be computed twice there, so it goes into 
 """
 
 from contextlib import suppress
-from operator import getitem
+from operator import attrgetter, getitem
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from pycutlass.model.errors import Error
 from pycutlass.model.types import INT8
 from pycutlass.planning.quantize import LARGEST_CODES
 from pycutlass.torch.gated_mlp import name_of
-from pycutlass.torch.int8_layer import FLOAT_TYPES
+from pycutlass.torch.quantized_layer import FLOAT_TYPES
 
 _LARGEST_CODE = LARGEST_CODES[INT8]
 # Inductor holds a row up to the first length in registers, and computes a longer one twice.
@@ -27,14 +27,15 @@ _VIEWS = (_aten.view.default, _aten.reshape.default, _aten.permute.default, _ate
 _COSTLY = (_aten.erf.default, _aten.exp.default, _aten.sigmoid.default, _aten.tanh.default)
 
 
-def rewrite_quantize(match: Any, x: Any, dtype: str | None = None) -> None:
+def rewrite_quantize(match: Any, x: Any, dtype: str | None = None, block: Any = None) -> None:
     node = match.output_node()
-    alike = (user for user in x.users if (user.target, user.args) == (node.target, node.args))
+    call = attrgetter("target", "args", "kwargs")
+    alike = (user for user in x.users if call(user) == call(node))
     first = min(alike)  # Inductor visits the last one first
     if first is not node and not _is_returned(node):
         node.replace_all_uses_with(first)
         match.erase_nodes()
-    elif dtype in (None, "int8") and _has_rows_of_at_most(_LONGEST_ROW, x):
+    elif dtype in (None, "int8") and not block and _has_rows_of_at_most(_LONGEST_ROW, x):
         steps, sources = _pointwise_work_before(x)
         is_costly = any(step.target in _COSTLY for step in steps)
         if is_costly and not _has_rows_of_at_most(_HELD_ROW, x):

@@ -21,7 +21,16 @@ KERNELS = {
     "mma": "mma_64x64x128_warp32x32",
     "wgmma": "wgmma_128x128x128_cooperative",
 }
+# For a narrow weight. The last two slice K among their warps.
+WEIGHT_ONLY_KERNELS = (
+    "simt_32x64x128_warp16x32x128",
+    "mma_64x128x128_warp64x32x128",
+    "wgmma_128x256x256_cooperative_rs",
+    "mma_16x64x1024_warp16x64x128",
+    "wgmma_16x32x1024_sliced_rs",
+)
 _RING_BYTES = 2304  # of K: more than any ring of stages holds
+_MOST_STAGES = 7  # the same, for the deep stages of a narrow weight
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,7 @@ class Case:
     option: str | None = None  # allow_tf32 or fast_accum
     odd_columns: bool = False  # which rules out wide stores
     operation: str = "gemm"  # see layers.py for the others
+    blocks: str | None = None  # of b, as in 128x1. A float8 a then has blocks of 1 by 128.
 
     @property
     def family(self) -> str:
@@ -55,7 +65,8 @@ class Case:
 
     def runs_on(self, device: DeviceInfo) -> bool:
         tiling = parse_choice(self.kernel).tiling
-        return objection_to_type(tiling, parse_type("a", self.a), self.option, device) is None
+        a, b = parse_type("a", self.a), parse_type("b", self.b)
+        return objection_to_type(tiling, a, self.option, device, b) is None
 
     def shapes(self, device: DeviceInfo) -> list[Shape]:
         """Less than a tile, whole tiles, ragged on every side, and batches."""
@@ -66,7 +77,7 @@ class Case:
         shapes = [
             Shape(3, 5, 7),
             Shape(m, n, 2 * tile_k),
-            Shape(2 * m + 3, 2 * n + 5, _RING_BYTES // size + 5),
+            Shape(2 * m + 3, 2 * n + 5, max(_RING_BYTES // size, _MOST_STAGES * tile_k) + 5),
             Shape(m - 1, 19, tile_k + 1, (2, 1), (3,)),
         ]
         if self.family == "wgmma":  # persistent blocks must come round to a third tile
@@ -181,6 +192,32 @@ def _pairs_with_wide_tiles() -> Iterator[Case]:
     yield Case("wgmma_256x96x128_cooperative_cluster1x2", e4m3, e4m3, "float32")
 
 
+def _narrow_weights() -> Iterator[Case]:
+    f16, bf16 = "float16", "bfloat16"
+    for kernel in WEIGHT_ONLY_KERNELS:
+        yield Case(kernel, bf16, "int4", bf16, blocks="128x1")
+        yield Case(kernel, f16, "uint4", "float32", epilogue="residual", blocks="32x1")
+        yield Case(kernel, bf16, "uint8", bf16, epilogue="linear", odd_columns=True)
+        yield Case(kernel, f16, "float8_e4m3fn", f16, b_layout="rows", blocks="128x128")
+    simt, mma, wgmma = WEIGHT_ONLY_KERNELS[:3]
+    yield Case(simt, bf16, "float8_e5m2", "int8", epilogue="quantise")
+    yield Case(f"{mma}_split3", bf16, "uint4", bf16, "skewed_rows", blocks="64x1")
+    yield Case(f"{wgmma}_split3", f16, "int8", f16, out_layout="columns", blocks="64x1")
+
+
+def _block_scales() -> Iterator[Case]:
+    e4m3, e5m2 = "float8_e4m3fn", "float8_e5m2"
+    for kernel in KERNELS.values():
+        yield Case(kernel, e4m3, e4m3, "bfloat16", blocks="128x128")
+        yield Case(kernel, e5m2, e4m3, "float32", epilogue="residual", blocks="128x1")
+        yield Case(f"{kernel}_split3", e4m3, e5m2, "float32", odd_columns=True, blocks="128x128")
+    for name in (
+        *("128x192x128_cooperative_cluster2x1", "256x112x128_cooperative_cluster2x1_swapped"),
+        *("128x128x128_pingpong_placed", "64x48x256_solo_cluster4x1", "16x48x256_solo"),
+    ):
+        yield Case(f"wgmma_{name}", e4m3, e4m3, "bfloat16", blocks="128x128")
+
+
 def _default_products() -> Iterator[Case]:
     """Every tiling that gemm may pick, in each of its forms. Types and epilogues take turns."""
     halves = ("bfloat16", "bfloat16", "bfloat16")
@@ -194,8 +231,14 @@ def _default_products() -> Iterator[Case]:
         )
     )
     turned = cycle((Case("", out="bfloat16", epilogue="linear"), Case("", *halves)))
+    narrow = Case("", "bfloat16", "int4", "float32", blocks="128x1")
     for tiling in DEFAULT_TILINGS:
         placed = "_placed" * tiling.can_be_placed
+        if tiling.converts_weights:
+            yield replace(narrow, kernel=tiling.name + placed)
+            if tiling.cluster_blocks == 1:
+                yield replace(narrow, kernel=f"{tiling.name}_split3")
+            continue
         # A split kernel stores bare sums, so that case and the plain one need one compile.
         if tiling.cluster_blocks == 1:
             yield Case(tiling.name + placed)
@@ -209,12 +252,15 @@ def _default_products() -> Iterator[Case]:
 def _default_layers() -> Iterator[Case]:
     """Every tiling that conv2d, grouped_gemm and gated_gemm may pick."""
     for tiling in DEFAULT_TILINGS:
-        if tiling.cluster[1] == 1:
-            yield Case(tiling.name, operation="conv2d")
+        case = Case(tiling.name)
+        if tiling.converts_weights:
+            case = replace(case, a="bfloat16", out="float32")
+        elif tiling.cluster[1] == 1:
+            yield replace(case, operation="conv2d")
         if tiling.cluster[0] == 1:
-            yield Case(tiling.name, operation="grouped_gemm")
-        if tiling.n % 32 == 0 and not tiling.name.endswith("x16"):
-            yield Case(tiling.name, out="float32", activation="relu", operation="gated_gemm")
+            yield replace(case, operation="grouped_gemm")
+        if tiling.has_room_for_two_weights:
+            yield replace(case, out="float32", activation="relu", operation="gated_gemm")
 
 
 @cache
@@ -227,6 +273,8 @@ def listed_cases() -> tuple[Case, ...]:
         _splits_and_swaps(),
         _narrow_last_subtiles(),
         _pairs_with_wide_tiles(),
+        _narrow_weights(),
+        _block_scales(),
     )
     return tuple(dict.fromkeys(case for group in groups for case in group))
 

@@ -71,8 +71,9 @@ class LayerTrial:
         )
         self._options = work.options | {"kernel": case.kernel}
         self._expected = work.arrays["out"].astype(case.out)
+        types = {"a": case.a, "x": case.a, "ends": "int32"}
         self._arrays = {
-            name: Guarded(array if name == "ends" else array.astype(case.a), "dense_rows")
+            name: Guarded(array.astype(types.get(name, case.b)), "dense_rows")
             for name, array in work.arrays.items()
             if name != "out"
         }

@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pycutlass.model.types import is_integer, parse_type
+from pycutlass.model.formulate.blocks import grid_of
+from pycutlass.model.operand import NIBBLE_RUN
+from pycutlass.model.types import NIBBLES, is_integer, parse_type
+from pycutlass.ops.packed_parts import code_range
 from pycutlass.validation.reference.sums import Array
 
 
@@ -82,10 +85,42 @@ def random_matrix(
 ) -> Array:
     """Integers cover their type's range. `whole` floats are small integers, which add exactly."""
     dtype = parse_type("a matrix", type_name)
+    if dtype in NIBBLES:  # one in each byte
+        codes = code_range(dtype)
+        return random.integers(codes.start, codes.stop, shape, np.int8)
     if is_integer(dtype):
         return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, True)
     values = random.integers(-2, 3, shape) if whole else random.standard_normal(shape)
     return np.asarray(values).astype(dtype)
+
+
+def in_runs(codes: Array, type_name: str) -> Array:
+    """A weight of 4-bit codes as kernels read it: see ptx/atom/weight_fragment.cuh."""
+    padding = [(0, 0)] * (codes.ndim - 1) + [(0, -codes.shape[-2] % NIBBLE_RUN)]
+    rows = np.pad(codes.mT + 8 * (type_name == "int4"), padding).astype(np.uint8)
+    nibbles = rows.reshape(*rows.shape[:-1], -1, 4, 8).mT.reshape(rows.shape)
+    pairs: Array = nibbles[..., 0::2] | nibbles[..., 1::2] << 4
+    return pairs.mT
+
+
+def block_arguments(
+    blocks: str, a: Array, b: Array, b_type: str, whole: bool, random: np.random.Generator
+) -> dict[str, Any]:
+    """`whole` scales are powers of two. Unsigned codes get zero points."""
+
+    def scales(matrix: Array, block: tuple[int, int], dtype: Any) -> Array:
+        powers = random.uniform(-1.5, 1.5, grid_of(matrix.shape, block))
+        values: Array = np.exp2(powers.round() if whole else powers).astype(dtype)
+        return values
+
+    rows, columns = map(int, blocks.split("x"))
+    scale_b = scales(b, (rows, columns), a.dtype if a.itemsize == 2 else np.float32)
+    arguments = {"block_b": (rows, columns), "scale_b": scale_b}
+    if a.itemsize == 1:
+        arguments |= {"block_a": (1, 128), "scale_a": scales(a, (1, 128), np.float32)}
+    if b_type.startswith("uint"):
+        arguments["zero_point_b"] = random_matrix(scale_b.shape, b_type, random)
+    return arguments
 
 
 def epilogue_arguments(

@@ -7,8 +7,9 @@ from zlib import crc32
 
 import numpy as np
 
-from pycutlass.model.types import parse_type
-from pycutlass.ops.gemm import gemm, prepare
+from pycutlass.model.types import NIBBLES, parse_type
+from pycutlass.ops.gemm import gemm, prepare, request
+from pycutlass.ops.request import run
 from pycutlass.planning.steps import Program
 from pycutlass.runtime.arrays.device_array import Buffer
 from pycutlass.runtime.compiling import precompile
@@ -16,7 +17,13 @@ from pycutlass.runtime.driver import Driver
 from pycutlass.validation.conformance.cases import Case
 from pycutlass.validation.conformance.layers import LayerTrial
 from pycutlass.validation.conformance.memory import GUARD_BYTES, Allocate, Guarded
-from pycutlass.validation.conformance.operands import Shape, epilogue_arguments, random_matrix
+from pycutlass.validation.conformance.operands import (
+    Shape,
+    block_arguments,
+    epilogue_arguments,
+    in_runs,
+    random_matrix,
+)
 from pycutlass.validation.reference.check import Verdict, check
 from pycutlass.validation.reference.sums import Array
 
@@ -35,6 +42,15 @@ class Trial:
         arguments |= epilogue_arguments(case.epilogue, a, b, shape, random)
         arguments |= {case.option: True} if case.option else {}
         layouts = {"a": case.a_layout, "b": case.b_layout}
+        if case.blocks:
+            arguments |= block_arguments(case.blocks, a, b, case.b, whole, random)
+            layouts |= dict.fromkeys(("scale_b", "zero_point_b"), "rows")
+        # The check takes 4-bit codes as they were drawn, and the product as the operators do.
+        self._codes: dict[str, Any] = {}
+        self._weight_dtype: dict[str, Any] = {}
+        if parse_type("b", case.b) in NIBBLES:
+            self._codes, self._weight_dtype = {"b": b}, {"weight_dtype": case.b}
+            arguments["b"] = in_runs(b, case.b)
 
         def repeated(array: Array) -> Array:
             return np.tile(array, (shape.repeats, 1, 1)) if array.ndim > 2 else array
@@ -50,18 +66,25 @@ class Trial:
 
     def program(self, nowhere: Buffer) -> Program:
         arrays = {name: array.inside(nowhere) for name, array in self._arrays.items()}
-        return prepare(**self._arguments | arrays, device=nowhere.driver).program
+        return prepare(
+            **self._arguments | arrays, **self._weight_dtype, device=nowhere.driver
+        ).program
 
     def run(self, driver: Driver, allocate: Allocate = Buffer) -> Verdict:
         arrays: dict[str, Any] = {
             name: array.upload(driver, allocate) for name, array in self._arrays.items()
         }
-        gemm(**self._arguments | arrays, device=driver)
+        if self._weight_dtype:
+            run(*request(**self._arguments | arrays, **self._weight_dtype, device=driver), None)
+        else:
+            gemm(**self._arguments | arrays, device=driver)
         stray_write = self._arrays["out"].download(arrays["out"])
         on_host: dict[str, Any] = {
             name: self._one_batch(array.values) for name, array in self._arrays.items()
         }
-        verdict = check(on_host["out"], **self._arguments | on_host, exact_sums=self._whole)
+        verdict = check(
+            on_host["out"], **self._arguments | on_host | self._codes, exact_sums=self._whole
+        )
         if detail := verdict.detail or stray_write or self._first_unlike_repeat():
             return replace(verdict, passed=False, detail=f"{self._shape}: {detail}")
         return replace(verdict, elements_checked=verdict.elements_checked * self._shape.repeats)

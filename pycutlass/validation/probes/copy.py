@@ -29,6 +29,7 @@ def copy_probes() -> Iterator[Probe]:
     for size, cache in ((4, "all"), (8, "all"), (16, "all"), (16, "global")):
         yield from _cp_async(size, cache)
     yield _mbarrier_relay()
+    yield _mbarrier_after_copies()
     for element_bytes, line_bytes in ((1, 16), (8, 32), (4, 64), (2, 128)):
         width, extent = line_bytes // element_bytes, 176 // element_bytes
         shape = TensorMapShape(element_bytes, (extent, _LINES, 3, 2), _STRIDES, (width, 16))
@@ -90,6 +91,19 @@ def _mbarrier_relay() -> Probe:
         capabilities=HOPPER,
         shared_bytes=128 + 2 * 8,
         cluster_blocks=2,
+    )
+
+
+def _mbarrier_after_copies() -> Probe:
+    words = random_bytes(PROBE_THREADS, 4).view(np.uint32)
+    return Probe(
+        "mbarrier_after_copies",
+        "tma.cuh",
+        "MbarrierAfterCopies",
+        words,
+        words[::-1],
+        capabilities=HOPPER,
+        shared_bytes=words.nbytes + 8,
     )
 
 

@@ -34,6 +34,9 @@ def scalar_probes() -> Iterator[Probe]:
     yield _round_to_bytes("int8")
     yield _round_to_bytes("uint8")
     yield _round_to_tf32()
+    yield _mask_and_set()
+    for name, dtype in NARROW_FLOATS.items():
+        yield _multiply_add_pairs(name) if dtype.itemsize == 2 else _widen_pair(name)
 
 
 def _dp4a(a: str, b: str) -> Probe:
@@ -66,6 +69,31 @@ def _widen(name: str) -> Probe:
     values = _every_number(name)
     expected = values.astype(np.float32)
     return Probe(f"widen_{name}", "scalar.cuh", "Widen", values, expected, {"T": TypeName(name)})
+
+
+def _widen_pair(name: str) -> Probe:
+    values, constants = _every_number(name), {"T": TypeName(name)}
+    expected = values.astype(np.float16)
+    return Probe(f"widen_pair_{name}", "scalar.cuh", "WidenPair", values, expected, constants)
+
+
+def _mask_and_set() -> Probe:
+    words = random_bytes(512, 16).view(np.uint32)
+    expected = words[:, 0] & words[:, 1] | words[:, 2]
+    return Probe("mask_and_set", "scalar.cuh", "MaskAndSet", words, expected)
+
+
+def _multiply_add_pairs(name: str) -> Probe:
+    """Each sum is exact in a float, and most must be rounded to fit the type."""
+    dtype, random = NARROW_FLOATS[name], np.random.default_rng(0)
+    values = (random.integers(1, 256, (512, 4, 2)) * random.choice([-0.25, 1], (512, 4, 2))).astype(
+        dtype
+    )
+    a, b, c, _ = values.astype(np.float32).swapaxes(0, 1)
+    expected, constants = (a * b + c).astype(dtype), {"T": TypeName(name)}
+    return Probe(
+        f"multiply_add_{name}", "scalar.cuh", "MultiplyAddPairs", values, expected, constants
+    )
 
 
 def _narrow(name: str) -> Probe:

@@ -53,6 +53,8 @@ def tensor_core_probes() -> Iterator[Probe]:
     yield _wgmma("float16", "float16", 64, a_transposed=True, b_transposed=True)
     yield _wgmma("bfloat16", "bfloat16", 112, a_transposed=True)
     yield _wgmma("bfloat16", "bfloat16", 192, b_transposed=True)
+    yield _wgmma("float16", "float16", 16, a_in_registers=True)
+    yield _wgmma("bfloat16", "bfloat16", 176, a_in_registers=True)
 
 
 def _matrix_moves(transposed: bool) -> Iterator[Probe]:
@@ -119,25 +121,31 @@ def _shared_tile(stored: NDArray[Any], transposed: bool) -> NDArray[np.uint8]:
     return swizzled(stored)
 
 
-def _wgmma(a: str, b: str, n: int, a_transposed: bool = False, b_transposed: bool = False) -> Probe:
+def _wgmma(
+    a: str,
+    b: str,
+    n: int,
+    a_transposed: bool = False,
+    b_transposed: bool = False,
+    a_in_registers: bool = False,
+) -> Probe:
     a_values, a_stored = _operand(a, 1, 64, 128)
     b_values, b_stored = _operand(b, 2, n, 128)
     tiles = np.concatenate(
         [_shared_tile(a_stored, a_transposed), _shared_tile(b_stored, b_transposed)]
     )
+    forms = {
+        "a_transposed": a_transposed,
+        "b_transposed": b_transposed,
+        "a_in_registers": a_in_registers,
+    }
     return Probe(
-        f"wgmma_{a}_{b}_n{n}" + "_a_transposed" * a_transposed + "_b_transposed" * b_transposed,
+        "_".join([f"wgmma_{a}_{b}_n{n}", *filter(forms.get, forms)]),
         "wgmma.cuh",
         "Wgmma",
         tiles,
         (a_values @ b_values.T).astype(_ELEMENTS[a][1]),
-        {
-            "A": TypeName(a),
-            "B": TypeName(b),
-            "n": n,
-            "a_transposed": a_transposed,
-            "b_transposed": b_transposed,
-        },
+        {"A": TypeName(a), "B": TypeName(b), "n": n, **forms},
         HOPPER,
         shared_bytes=tiles.nbytes,
     )

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pycutlass.model.errors import ArgumentValueError
+from pycutlass.validation.reference.blocks import Blocks
 from pycutlass.validation.reference.formula import Formula, beyond_float32, expected, is_integer
 from pycutlass.validation.reference.residual import rows_with_residual
 from pycutlass.validation.reference.sums import Array
@@ -17,7 +18,7 @@ from pycutlass.validation.reference.sums import Array
 _BY_ROW = ("scale_a", "zero_point_a")
 _TERMS = (*_BY_ROW, "scale_b", "zero_point_b", "bias", "out_scale", "out_zero_point", "alpha")
 _OPTIONS = ("activation", "allow_tf32", "fast_accum", "exact_sums")
-_IGNORED = ("out", "out_dtype", "batch_invariant", "kernel", "device", "stream")
+_IGNORED = ("out", "out_dtype", "weight_dtype", "batch_invariant", "kernel", "device", "stream")
 
 # Work counts multiply-adds. An element's epilogue and a matrix's bookkeeping cost some too.
 _MOST_WORK, _ELEMENT_WORK, _MATRIX_WORK = 2**31, 1024, 2**21
@@ -47,6 +48,7 @@ def check(
 
     Small products are checked in full. Of a large one, sampled rows and columns are checked, and
     if it is a plain int32 product and `residual` is set, Freivalds' residual covers the rest.
+    A narrow weight is given as its codes, with the scales and zero points that it was packed with.
     `exact_sums=True` allows float sums no error, for operands that hold small integers.
     A mismatch where the arguments leave float32's range is their fault, and raises an error.
     """
@@ -90,7 +92,7 @@ class _Call:
     """A call's arrays as stacks of matrices."""
 
     def __init__(self, result: Array, a: Array, b: Array, c: Any, given: dict[str, Any]) -> None:
-        unknown = given.keys() - {"beta", *_TERMS, *_OPTIONS, *_IGNORED}
+        unknown = given.keys() - {"beta", "block_a", "block_b", *_TERMS, *_OPTIONS, *_IGNORED}
         if unknown:
             raise TypeError(f"{min(unknown)} is not one of gemm's arguments")
         self._vector_axes = [axis for axis, array in ((-2, a), (-1, b)) if array.ndim == 1]
@@ -104,6 +106,7 @@ class _Call:
             result.dtype, **{name: given[name] for name in _OPTIONS if name in given}
         )
 
+        self._blocks = Blocks(self.a, self.b, self.batch, given)
         terms = {name: np.asarray(given[name]) for name in _TERMS if given.get(name) is not None}
         for name, term in terms.items():
             if term.size == 1:
@@ -141,7 +144,10 @@ class _Call:
             np.broadcast_to(x, self.batch + x.shape[-2:])[block.batch] for x in (self.a, self.b)
         )
         terms = {name: block.of(term) for name, term in self._terms.items()}
-        value, low, high = expected(a[block.rows], b[:, block.columns], terms, self._formula)
+        a = a[block.rows]
+        b = self._blocks.widened(b[:, block.columns], a.dtype, block.batch, block.columns)
+        formula = self._formula._replace(block_scales=self._blocks.scales(*block))
+        value, low, high = expected(a, b, terms, formula)
         with np.errstate(invalid="ignore"):
             got = self.result[block.batch][block.rows, block.columns].astype(np.float64)
             is_right = np.where(np.isnan(value), np.isnan(got), (low <= got) & (got <= high))
@@ -151,7 +157,7 @@ class _Call:
         rows, columns = np.arange(self.m)[block.rows], np.arange(self.n)[block.columns]
         index = self._as_given((*block.batch, rows[row], columns[column]))
         own = {name: np.broadcast_to(term, got.shape)[at] for name, term in terms.items()}
-        if step := beyond_float32(a[rows[row]], b[:, columns[column]], own, self._formula):
+        if step := beyond_float32(a[row], b[:, column], own, formula):
             raise ArgumentValueError(
                 f"{step} at element {index}, outside the range of float32, in which this product "
                 "is computed; rescale the arguments, or use float64 operands"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pycutlass.validation.reference.sums import Array, float_sums, integer_sums
+from pycutlass.validation.reference.sums import Array, block_sums, float_sums, integer_sums
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 
@@ -37,6 +37,7 @@ class Formula(NamedTuple):
     allow_tf32: bool = False
     fast_accum: bool = False
     exact_sums: bool = False
+    block_scales: tuple[Array, Array] | None = None
 
 
 class Expected(NamedTuple):
@@ -109,7 +110,11 @@ def _before_conversion(
         if is_integer(a):
             product = integer_sums(a, b, term("zero_point_a", 0), term("zero_point_b", 0))
         else:
-            product, error = float_sums(a, b, formula.allow_tf32, formula.fast_accum)
+            product, error = (
+                block_sums(a, b, *formula.block_scales)
+                if formula.block_scales
+                else float_sums(a, b, formula.allow_tf32, formula.fast_accum)
+            )
             error = np.zeros_like(error) if formula.exact_sums else error
         scale = term("alpha", 1) * term("scale_a", 1) * term("scale_b", 1)
         product, error = scale * product, abs(scale) * error

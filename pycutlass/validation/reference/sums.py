@@ -11,6 +11,7 @@ Array: TypeAlias = NDArray[Any]
 _STRETCHES = 16  # of K, after each of which the running sum is looked at
 _FLOAT8_EPSILON = 2.0**-13  # inside a tensor core
 _FLOAT8_WINDOW = 128  # values of K between additions into float32
+BLOCK_DEPTH = 128  # values of K that share a float8 operand's scale
 _TF32_BITS = np.uint32(0xFFFFE000)
 
 
@@ -58,6 +59,18 @@ def float_sums(a: Array, b: Array, allow_tf32: bool, fast_accum: bool) -> tuple[
         window = k if fast_accum else min(k, _FLOAT8_WINDOW)
         losses = 3 * sqrt(window) + window / 16 + window * abs(signs) / k
         bound += _FLOAT8_EPSILON * (losses * reach + 8 * magnitude * min(1, sqrt(32 / k)))
+    return sums, bound
+
+
+def block_sums(a: Array, b: Array, scale_a: Array, scale_b: Array) -> tuple[Array, Array]:
+    """As `float_sums`, where each block's own sum is scaled and then added in float32."""
+    sums, bound = np.zeros((2, a.shape[0], b.shape[1]))
+    for block, start in enumerate(range(0, a.shape[1], BLOCK_DEPTH)):
+        depth = slice(start, start + BLOCK_DEPTH)
+        own, error = float_sums(a[:, depth], b[depth], allow_tf32=False, fast_accum=False)
+        scale = np.outer(scale_a[:, block].astype(np.float64), scale_b[block].astype(np.float64))
+        sums += scale * own
+        bound += abs(scale) * error + 2.0**-22 * (abs(sums) + abs(scale * own))
     return sums, bound
 
 

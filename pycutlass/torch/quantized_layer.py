@@ -1,62 +1,68 @@
-"""What Linear and Conv2d share: an int8 weight with float32 scales, and its stored form."""
+"""What Linear and Conv2d share: a quantised weight, and its stored form."""
 
 from collections.abc import Callable
-from math import prod
+from operator import itemgetter
 from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
+from pycutlass.model.view import round_up
+from pycutlass.torch.schemes import BLOCK, PAIRS, SCHEMES, Rounding, scheme_named
 
 FORMAT_VERSION = 1
-OWN_BUFFERS = ("weight_int8", "weight_scale", "bias", "format_version")
-_LARGEST = 127
-_LONGEST_SUM = (2**31 - 1) // _LARGEST**2
 _PARTS, _LEAST_PART = 32, 2**16
 FLOAT_TYPES = (torch.float16, torch.bfloat16, torch.float32)
+_GETTERS: dict[str, Callable[[Any], tuple[Any, ...]]] = {
+    name: itemgetter(*scheme.buffers, "bias") for name, scheme in SCHEMES.items()
+}
+_CODES = (PAIRS, *dict.fromkeys(scheme.buffers[0] for scheme in SCHEMES.values()))
 
 
-class Int8Layer(torch.nn.Module):
-    """It has no `weight`, so that code which reads one fails instead of using unscaled integers."""
+def own_buffers(scheme: str) -> tuple[str, ...]:
+    return (*SCHEMES[scheme].buffers, "bias", "format_version")
 
+
+class QuantizedLayer(torch.nn.Module):
+    """It has no `weight`, so that code which reads one fails instead of using unscaled codes."""
+
+    scheme = "w8a8"  # that of a pickle which names none
     _float_type: Any = None  # the float layer's, as `.to()` would have changed it since
 
-    def __init__(self, shape: tuple[int, ...], bias: bool, device: Any) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], bias: bool, device: Any, scheme: str = "w8a8"
+    ) -> None:
         """`shape` is the weight's, with output channels first."""
         super().__init__()
-        if prod(shape[1:]) > _LONGEST_SUM:
-            raise ArgumentValueError(
-                f"each output sums {prod(shape[1:]):,} products, which could overflow int32; "
-                f"the limit is {_LONGEST_SUM:,}"
-            )
-        vector = {"size": shape[:1], "dtype": torch.float32, "device": device}
-        self.register_buffer("weight_int8", torch.zeros(shape, dtype=torch.int8, device=device))
-        self.register_buffer("weight_scale", torch.ones(**vector))
-        self.register_buffer("bias", torch.zeros(**vector) if bias else None)
+        chosen, self.scheme = scheme_named(scheme), scheme
+        for name, tensor in zip(chosen.buffers, chosen.zeros(shape, device), strict=True):
+            self.register_buffer(name, tensor)
+        zeros = torch.zeros(shape[0], dtype=torch.float32, device=device)
+        self.register_buffer("bias", zeros if bias else None)
         # A tensor, because safetensors drops a state_dict's metadata.
         version = torch.tensor(FORMAT_VERSION, dtype=torch.int32, device=device)
         self.register_buffer("format_version", version)
 
     def _weights(self) -> tuple[Any, ...]:
-        """The weight, its scales and any bias. As attributes, each would cost a microsecond."""
-        try:
-            buffers = self._buffers
-            weight, scale, bias = buffers["weight_int8"], buffers["weight_scale"], buffers["bias"]
-        except KeyError:  # one has been made a parameter or a plain attribute
-            weight, scale, bias = self.weight_int8, self.weight_scale, self.bias
-        return (weight, scale) if bias is None else (weight, scale, bias)
+        """The scheme's buffers and any bias. As attributes, each would cost a microsecond."""
+        if not is_dynamo_compiling():
+            try:
+                tensors: tuple[Any, ...] = _GETTERS[self.scheme](self._buffers)
+                return tensors[:-1] if tensors[-1] is None else tensors
+            except KeyError:  # one has been made a parameter or a plain attribute
+                pass
+        tensors = tuple(getattr(self, name) for name in SCHEMES[self.scheme].buffers)
+        return tensors if self.bias is None else (*tensors, self.bias)
 
-    def _copy_from(self, weight: Any, bias: Any, rounded: Callable[[Any], Any]) -> None:
+    def _copy_from(self, weight: Any, bias: Any, rounded: Rounding) -> None:
         """A few outputs at a time, since float32 copies of them all would outweigh the layer."""
-        self._float_type = weight.dtype
+        self._float_type, scheme = weight.dtype, SCHEMES[self.scheme]
         outputs = max(len(weight) // _PARTS, _LEAST_PART // weight[0].numel(), 1)
-        tensors = (weight.detach(), self.weight_int8, self.weight_scale)
-        for part, integers, kept in zip(*(each.split(outputs) for each in tensors), strict=True):
-            rows = part.flatten(1).float()
-            scales = rows.abs().amax(dim=1) / _LARGEST
-            kept.copy_(torch.where(scales == 0, 1, scales))
-            steps = (rows / kept[:, None]).clamp_(-_LARGEST, _LARGEST)
-            integers.copy_(rounded(steps.reshape(part.shape)))
+        outputs = round_up(outputs, BLOCK) if scheme.input_block else outputs
+        buffers = self._weights()[: len(scheme.buffers)]
+        for first in range(0, len(weight), outputs):
+            scheme.fill(buffers, first, weight.detach()[first : first + outputs].float(), rounded)
         if not self.weight_scale.isfinite().all():
             raise ArgumentValueError("its weight holds NaN or infinity")
         if bias is not None:
@@ -68,7 +74,7 @@ class Int8Layer(torch.nn.Module):
         def move(tensor: Any) -> Any:
             moved = fn(tensor)
             is_alike = moved.dtype == tensor.dtype and moved.stride() == tensor.stride()
-            is_own = any(tensor is getattr(self, name) for name in OWN_BUFFERS)
+            is_own = any(tensor is getattr(self, name) for name in own_buffers(self.scheme))
             return tensor.to(moved.device) if is_own and not is_alike else moved
 
         if self._float_type is not None:
@@ -78,9 +84,16 @@ class Int8Layer(torch.nn.Module):
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
         if f"{prefix}weight" in state_dict:
             raise ArgumentValueError(
-                f"{prefix}weight is a float layer's, but this layer is int8; load float weights "
-                "before converting the model"
+                f"{prefix}weight is a float layer's, but this layer is quantised; load float "
+                "weights before converting the model"
             )
+        own_names = own_buffers(self.scheme)
+        for name in _CODES:
+            if prefix + name in state_dict and name not in own_names:
+                raise ArgumentValueError(
+                    f"{prefix}{name} is of another scheme than this layer's {self.scheme!r}; "
+                    "convert the model with the scheme that it was saved in"
+                )
         version = int(state_dict.get(f"{prefix}format_version", FORMAT_VERSION))
         if version != FORMAT_VERSION:
             raise ArgumentValueError(
@@ -89,14 +102,14 @@ class Int8Layer(torch.nn.Module):
             )
         for name, own in self.named_buffers(recurse=False):
             stored = state_dict.get(prefix + name, own)
-            if name in OWN_BUFFERS and stored.dtype != own.dtype:
+            if name in own_names and stored.dtype != own.dtype:
                 raise ArgumentTypeError(
-                    f"{prefix}{name} has type {stored.dtype}, not {own.dtype}; store and load an "
-                    "int8 layer's tensors without converting them"
+                    f"{prefix}{name} has type {stored.dtype}, not {own.dtype}; store and load a "
+                    "quantised layer's tensors without converting them"
                 )
         # A checkpoint may come from a release whose `convert` dropped what a model had added.
         for key, value in self.state_dict(prefix=prefix).items():
-            if key.removeprefix(prefix) not in OWN_BUFFERS:
+            if key.removeprefix(prefix) not in (*own_names, PAIRS):
                 state_dict.setdefault(key, value)
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
