@@ -1,6 +1,6 @@
 """The README's table: 16-bit PyTorch's time over a converted model's, run the same way.
 
-python -m benchmarks.whole_models [llama] [bert] [vit] [resnet]
+python -m benchmarks.whole_models [llama] [llama_w4a16] [bert] [vit] [resnet]
 
 It needs the torch-examples extra and a GPU with 40 GB. Weights are random: nothing is downloaded.
 Both models are in one process and take turns, and times are by the wall clock.
@@ -28,7 +28,7 @@ from pycutlass.runtime.disk_cache import cache_folder
 Work = Callable[[], object]
 Row = tuple[str, str, str]  # the work, its ratios, and the times behind them
 
-_LLAMA_3_8B = {
+LLAMA_3_8B = {
     "vocab_size": 128_256,
     "hidden_size": 4096,
     "intermediate_size": 14_336,
@@ -65,25 +65,31 @@ def with_converted(build: Callable[[], Any]) -> tuple[Any, Any]:
 
 
 def compiled(model: Any, *inputs: Any, **keywords: Any) -> Work:
-    """It replays a CUDA graph of torch.compile's code."""
     torch.compiler.reset()
-    work = partial(torch.compile(model, fullgraph=True, dynamic=False), *inputs, **keywords)
+    return in_a_graph(torch.compile(model, fullgraph=True, dynamic=False), *inputs, **keywords)
+
+
+def in_a_graph(model: Any, *inputs: Any, **keywords: Any) -> Work:
+    work = partial(model, *inputs, **keywords)
     work()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         work()
     return lambda: (graph.replay(), work)  # which keeps its tensors alive
 
 
-def llama() -> Iterator[Row]:
-    config = transformers.LlamaConfig(**_LLAMA_3_8B)
-    build = partial(transformers.AutoModelForCausalLM.from_config, config, dtype=torch.bfloat16)
+def random_llama(sizes: dict[str, Any]) -> Any:
+    config = transformers.LlamaConfig(**sizes)
     with torch.device("cuda"):
-        theirs = build().eval()
+        return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+
+
+def llama() -> Iterator[Row]:
+    theirs = random_llama(LLAMA_3_8B)
     yield converted_in_place(ours := copy.deepcopy(theirs))
     yield cold_warm_up(ours)
 
     def tokens(batch: int, length: int) -> Any:
-        return torch.randint(config.vocab_size, (batch, length), device="cuda")
+        return torch.randint(theirs.config.vocab_size, (batch, length), device="cuda")
 
     yield from prefill(theirs, ours, tokens)
     options = {"min_new_tokens": _NEW_TOKENS, "max_new_tokens": _NEW_TOKENS, "do_sample": False}
@@ -97,6 +103,14 @@ def llama() -> Iterator[Row]:
         prompt = tokens(batch, _PROMPT_TOKENS)
         steps = [decode_step(each, prompt) for each in (theirs, ours)]
         yield race(f"Llama-3-8B, compiled decode step with a static cache, batch {batch}", steps, 2)
+
+
+def llama_w4a16() -> Iterator[Row]:
+    theirs = random_llama(LLAMA_3_8B)
+    pycutlass.torch.convert(ours := copy.deepcopy(theirs), scheme="w4a16")
+    prompt = torch.randint(theirs.config.vocab_size, (1, _PROMPT_TOKENS), device="cuda")
+    steps = [decode_step(each, prompt) for each in (theirs, ours)]
+    yield race("Llama-3-8B in w4a16, compiled decode step with a static cache, batch 1", steps, 2)
 
 
 def converted_in_place(model: Any) -> Row:
@@ -147,10 +161,10 @@ def prefill(theirs: Any, ours: Any, tokens: Callable[[int, int], Any]) -> Iterat
         yield f"{title}: {part}", f"{their_time / our_time:.2f}", both
 
 
-def decode_step(model: Any, prompt: Any) -> Work:
+def decode_step(model: Any, prompt: Any, prepare: Callable[..., Work] = compiled) -> Work:
     cache = transformers.StaticCache(model.config, max_cache_len=_CACHE_TOKENS)
     model(prompt, past_key_values=cache)
-    return compiled(model, prompt[:, -1:].clone(), past_key_values=cache)
+    return prepare(model, prompt[:, -1:].clone(), past_key_values=cache)
 
 
 def eager_and_compiled(title: str, models: Sequence[Any], inputs: Any) -> Iterator[Row]:
@@ -186,7 +200,7 @@ def resnet() -> Iterator[Row]:
 
 
 def main(names: Sequence[str]) -> None:
-    models = {model.__name__: model for model in (llama, bert, vit, resnet)}
+    models = {model.__name__: model for model in (llama, llama_w4a16, bert, vit, resnet)}
     if not set(names) <= models.keys():
         sys.exit(f"choose among {', '.join(models)}")
     torch.manual_seed(0)

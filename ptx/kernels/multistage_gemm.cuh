@@ -4,10 +4,10 @@
 #include "atom/mma_sync.cuh"
 #include "atom/simt.cuh"
 #include "epilogue/warp_epilogue.cuh"
+#include "kernels/one_tile.cuh"
 #include "load/strided_stream.cuh"
 #include "load/window_stream.cuh"
 #include "mainloop/multistage.cuh"
-#include "schedule/one_tile.cuh"
 
 namespace pycutlass {
 

@@ -1,7 +1,7 @@
 // Floats to int8 or float8, with a scale for each row that takes its largest magnitude to the
 // type's own.
 #pragma once
-#include "core/chunk_codes.cuh"
+#include "kernels/chunk_codes.cuh"
 
 namespace pycutlass {
 

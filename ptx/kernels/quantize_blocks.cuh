@@ -1,6 +1,6 @@
 // Floats to int8 or float8, with a scale for each run of a row or for each square of 128.
 #pragma once
-#include "core/chunk_codes.cuh"
+#include "kernels/chunk_codes.cuh"
 
 namespace pycutlass {
 

@@ -4,8 +4,8 @@
 #include "atom/slice_sums.cuh"
 #include "atom/weight_only_mma.cuh"
 #include "epilogue/warp_epilogue.cuh"
+#include "kernels/one_tile.cuh"
 #include "mainloop/multistage.cuh"
-#include "schedule/one_tile.cuh"
 
 namespace pycutlass {
 

@@ -3,6 +3,7 @@
 #include "isa/cvt.cuh"
 #include "isa/dp4a.cuh"
 #include "isa/mma.cuh"
+#include "isa/pairs.cuh"
 #include "probes/probe.cuh"
 
 namespace pycutlass {
@@ -43,6 +44,32 @@ struct Widen {
   using T = typename Config::T;
   static DEVICE void run(const ProbeParameters& parameters, char* output) {
     apply_to_each<T>(parameters, output, [](T value) { return isa::widen(value); });
+  }
+};
+
+template <class Config>
+struct WidenPair {
+  static DEVICE void run(const ProbeParameters& parameters, char* output) {
+    apply_to_each<uint16>(parameters, output,
+                          [](uint16 pair) { return isa::widen_pair<typename Config::T>(pair); });
+  }
+};
+
+template <class Config>
+struct MaskAndSet {
+  static DEVICE void run(const ProbeParameters& parameters, char* output) {
+    apply_to_each<ThreeWords>(parameters, output, [](ThreeWords words) {
+      return isa::mask_and_set(words.at[0], words.at[1], words.at[2]);
+    });
+  }
+};
+
+template <class Config>
+struct MultiplyAddPairs {
+  static DEVICE void run(const ProbeParameters& parameters, char* output) {
+    apply_to_each<ThreeWords>(parameters, output, [](ThreeWords words) {
+      return isa::multiply_add_pairs<typename Config::T>(words.at[0], words.at[1], words.at[2]);
+    });
   }
 };
 

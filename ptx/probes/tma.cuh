@@ -1,5 +1,6 @@
 // TMA, and the mbarriers that it reports to.
 #pragma once
+#include "isa/cp_async.cuh"
 #include "isa/mbarrier.cuh"
 #include "isa/tma.cuh"
 #include "probes/probe.cuh"
@@ -82,6 +83,26 @@ struct TmaStore {
                    isa::shared_memory());
     isa::tma_store_commit();
     isa::tma_store_wait<0>();
+  }
+};
+
+// Each thread copies a word, and reads another's with only the barrier to order the two.
+template <class Config>
+struct MbarrierAfterCopies {
+  struct Memory {
+    uint32 words[probe_threads];
+    uint64 full;
+  };
+
+  static DEVICE void run(const ProbeParameters& parameters, char* output) {
+    Memory& memory = *reinterpret_cast<Memory*>(isa::shared_memory());
+    const int thread = isa::thread_index();
+    if (thread == 0) isa::mbarrier_init(&memory.full, probe_threads);
+    isa::sync_block();
+    isa::cp_async<4, isa::Cache::all>(&memory.words[thread], parameters.input + 4 * thread);
+    isa::mbarrier_arrive_after_copies(&memory.full);
+    isa::mbarrier_wait(&memory.full, 0);
+    write_item(output, thread, isa::load_shared<uint32>(&memory.words[probe_threads - 1 - thread]));
   }
 };
 

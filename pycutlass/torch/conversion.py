@@ -83,7 +83,7 @@ def _checked_names(skip: Any, model: Any) -> set[str]:
 def _replace(model: Any, names: list[str], scheme: str) -> str | None:
     """Returns the reason, if it cannot."""
     layer = model.get_submodule(names[0])
-    named = {"scheme": scheme} if isinstance(layer, torch.nn.Linear) else {}
+    named = {} if scheme == "w8a8" else {"scheme": scheme}  # only Linear has others
     try:
         quantized = _OUR_CLASSES[type(layer)].from_float(layer, **named).train(layer.training)
     except Error as error:

@@ -33,7 +33,7 @@ class Linear(QuantizedLayer):
         """A quantised copy of a `torch.nn.Linear`, on its device."""
         check_float_layer(layer, torch.nn.Linear)
         (out_features, in_features), has_bias = layer.weight.shape, layer.bias is not None
-        # A subclass's own `__init__` may know nothing of schemes.
+        # A subclass's own `__init__` may not take it.
         named = {} if scheme == "w8a8" else {"scheme": scheme}
         copy = cls(in_features, out_features, has_bias, device=layer.weight.device, **named)
         copy._copy_from(layer.weight, layer.bias, torch.Tensor.round_)

@@ -16,8 +16,8 @@ from pycutlass.torch.products import PRODUCTS
 # `torch.library.custom_op` would cost the host some 45 µs more in each call.
 _LIBRARY = torch.library.Library("pycutlass", "FRAGMENT")
 
-# An operator's tensors cannot be keyword-only, so they all come first. There is no `kernel`,
-# because Inductor cannot lower an operator that has a keyword of that name.
+# Saved models pass arguments by place, so a new one goes last, and autograd sees only those before
+# the star. There is no `kernel`: Inductor cannot lower an operator that has a keyword of that name.
 _GEMM = """(
     Tensor a, Tensor b, Tensor? c=None, Tensor? scale_a=None, Tensor? scale_b=None,
     Tensor? zero_point_a=None, Tensor? zero_point_b=None, Tensor? bias=None,
@@ -30,17 +30,17 @@ _GATED_GEMM = """(
     Tensor x, Tensor w_gate, Tensor w_up, Tensor? scale_x=None, Tensor? scale_gate=None,
     Tensor? scale_up=None, Tensor? bias_gate=None, Tensor? bias_up=None,
     Tensor? out_scale=None, Tensor? out_zero_point=None,
-    Tensor? zero_point_gate=None, Tensor? zero_point_up=None,
     *, str activation="silu", ScalarType? out_dtype=None,
     bool allow_tf32=False, bool fast_accum=False, bool batch_invariant=False,
-    int[]? block_x=None, int[]? block_w=None, str? weight_dtype=None
+    int[]? block_x=None, int[]? block_w=None, str? weight_dtype=None,
+    Tensor? zero_point_gate=None, Tensor? zero_point_up=None
 ) -> Tensor"""
 _GROUPED_GEMM = """(
     Tensor a, Tensor b, Tensor ends, Tensor? scale_a=None, Tensor? scale_b=None, Tensor? bias=None,
-    Tensor? out_scale=None, Tensor? out_zero_point=None, Tensor? zero_point_b=None,
+    Tensor? out_scale=None, Tensor? out_zero_point=None,
     *, Scalar alpha=1, str? activation=None, ScalarType? out_dtype=None,
     bool allow_tf32=False, bool fast_accum=False, bool batch_invariant=False,
-    int[]? block_a=None, int[]? block_b=None, str? weight_dtype=None
+    int[]? block_a=None, int[]? block_b=None, str? weight_dtype=None, Tensor? zero_point_b=None
 ) -> Tensor"""
 _CONV2D = """(
     Tensor x, Tensor w, Tensor? c=None, Tensor? scale_x=None, Tensor? scale_w=None,

@@ -52,10 +52,10 @@ BUILDS = [
         (*HOPPER, "m64n168k16", "stmatrix.sync.aligned.m8n8.x4.trans"),
     ),
     ("sm_90a", "int8", {"kernel": "simt"}, (*RING, "dp4a.s32.s32")),
-    ("sm_75", "bfloat16", {"weight": "int4"}, ("lop3.b32",)),
+    ("sm_75", "bfloat16", {"weight": "int4"}, ("shfl.sync",)),
     ("sm_80", "float16", {"weight": "float8_e4m3fn"}, (*MMA, "fma.rn.f16x2")),
     ("sm_89", "bfloat16", {"m": 1, "weight": "int4"}, (*MMA, "fma.rn.bf16x2")),
-    ("sm_90a", "bfloat16", {"weight": "int4"}, (*HOPPER, "lop3.b32", "k16.f32.bf16.bf16")),
+    ("sm_90a", "bfloat16", {"weight": "int4"}, (*HOPPER, "fma.rn.bf16x2", "k16.f32.bf16.bf16")),
     ("sm_120", "float16", {"order": "TT"}, (*MMA, "x4.trans", "m16n8k16.row.col.f32.f16.f16")),
 ]
 

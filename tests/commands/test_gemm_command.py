@@ -48,6 +48,18 @@ def test_json_report(succeed):
         ("--dtype uint8 --dtype-b int8 --zero-point-a random --zero-point-b random", "int32"),
         ("--alpha 2 --c random --beta -3 --bias random --transpose-a --transpose-b", "int32"),
         ("--alpha 2.0 --c 0.5", "float32"),
+        ("--dtype float16 --dtype-b uint8 --zero-point-b random --scale-b random", "float16"),
+        ("--dtype bfloat16 --dtype-b int4 --scale-b random --bias random", "bfloat16"),
+        (
+            "--k 200 --batch 2 --dtype float16 --dtype-b uint4 --block-b 64 1 --scale-b random "
+            "--zero-point-b random",
+            "float16",
+        ),
+        (
+            "--k 300 --dtype e4m3 --block-a 1 128 --block-b 128 128 --scale-a random "
+            "--scale-b random",
+            "bfloat16",
+        ),
         ("--scale-a random --scale-b random --bias random --out-dtype bfloat16", "bfloat16"),
         ("--dtype e4m3 --dtype-b e5m2 --fast-accum", "bfloat16"),
         ("--dtype float16 --c random --activation gelu", "float16"),
@@ -206,3 +218,14 @@ def test_gpu_is_timed(gpu, succeed, options):
     assert 1e-7 < report["gpu_seconds"] < 0.1
     assert report["operations_per_second"] == report["operations"] / report["gpu_seconds"]
     assert " TOP/s" in succeed(f"gemm {options} --device cuda")
+
+
+def test_four_bit_codes_come_from_a_file_one_to_a_byte(succeed, refuse):
+    np.save("x.npy", np.ones((2, 64), "float16"))
+    np.save("w.npy", np.full((3, 64), 9, "uint8"))
+    np.save("s.npy", np.array([[1, 2, 3], [0.5, 0.5, 0.5]], "float32"))
+    line = "gemm x.npy w.npy --transpose-b --block-b 32 1 --scale-b s.npy --dtype-b"
+    assert "uint4 (64, 3)" in succeed(f"{line} uint4 --zero-point-b 7 -o y.npy")
+    assert np.load("y.npy").tolist() == [[96, 160, 224]] * 2
+    assert "a code out of range" in refuse(f"{line} int4")
+    assert "need one of shape (1, 3)" in refuse(f"{line} uint4 --block-b 64 1")

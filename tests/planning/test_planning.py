@@ -156,6 +156,7 @@ def test_long_blocks_that_nearly_fill_the_card_get_an_sm_each(n, k, blocks):
 def test_every_listed_tall_wgmma_tile_has_a_ring_of_four_stages_or_more():
     signature = Signature.of(problem_for("bfloat16"))
     tilings = [tiling for tiling in TILINGS if tiling.family == "wgmma" and tiling.m >= 64]
+    tilings = [tiling for tiling in tilings if not tiling.converts_weights]
     assert min(spec_of(tiling, signature, CARDS["sm_90a"]).stages for tiling in tilings) >= 4
 
 

@@ -29,9 +29,10 @@ def test_functions():
 def test_layers_and_operators():
     torch = pytest.importorskip("torch")
     assert_still_takes_its_arguments(pycutlass.torch, RELEASED["torch"])
-    for name, schema in interface.operators().items():
-        released = torch._C.parse_schema(RELEASED["operators"][name])
-        assert torch._C.parse_schema(schema).is_backward_compatible_with(released), name
+    current = interface.operators()
+    for name, schema in RELEASED["operators"].items():
+        released = torch._C.parse_schema(schema)
+        assert torch._C.parse_schema(current[name]).is_backward_compatible_with(released), name
 
 
 def test_flags():

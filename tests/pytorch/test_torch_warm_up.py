@@ -45,7 +45,7 @@ def card(emulated_gpu, emulator, monkeypatch):
     yield compiled, loaded
     BACKGROUND.stop()
     BACKGROUND._taken.clear()
-    for cache in ("_lowered", "_replay"):
+    for cache in ("_lowered", "_prepared"):
         getattr(pycutlass.ops.quantize, cache).cache_clear()
     pycutlass.torch.recording._lowered_fold.cache_clear()
     forget_calls()

@@ -26,13 +26,15 @@ _LAYERS_RANKS = {
 
 def pack_call(match: Any, *tensors: Any, **options: Any) -> None:
     node = match.output_node()
+    by_keyword = {name: options.pop(name) for name in [*options] if name.startswith("zero_point")}
     unknown: list[Any] = []  # numbers that only a run will tell
     torch.fx.map_arg(options, unknown.append)
     if unknown:
         return
     operation = node.target.__name__.removeprefix("_").partition("_with_type_name")[0]
     names = (argument.name for argument in node.target._schema.arguments)
-    given = {name: each for name, each in zip(names, tensors, strict=False) if each is not None}
+    named = dict(zip(names, tensors, strict=False)) | by_keyword
+    given = {name: each for name, each in named.items() if each is not None}
     floats = _floats_behind(operation, given) if options.get("out_dtype") else None
     if floats is not None:
         codes, scales = _QUANTIZED[operation]

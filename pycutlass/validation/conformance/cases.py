@@ -66,7 +66,8 @@ class Case:
     def runs_on(self, device: DeviceInfo) -> bool:
         tiling = parse_choice(self.kernel).tiling
         a, b = parse_type("a", self.a), parse_type("b", self.b)
-        return objection_to_type(tiling, a, self.option, device, b) is None
+        weight = b if tiling.converts_weights else None
+        return objection_to_type(tiling, a, self.option, device, weight) is None
 
     def shapes(self, device: DeviceInfo) -> list[Shape]:
         """Less than a tile, whole tiles, ragged on every side, and batches."""
