@@ -2,7 +2,7 @@
 
 python -m calibration.record TIMINGS [KIND...]
 
-With kinds, such as w4a16 or suite:bf16, only those are timed, and the file's others are kept.
+With kinds, such as w4a16 or suite:bf16, only those are timed.
 """
 
 import sys
@@ -11,7 +11,7 @@ from pathlib import Path
 from random import Random
 
 from calibration.stopwatch import Stopwatch
-from calibration.timings import Timings, read_timings, write_timings
+from calibration.timings import Timings, write_timings
 from calibration.workloads import Work, drawn, of_suites
 from pycutlass.bench.operands import Pools
 from pycutlass.bench.ours import Planner
@@ -42,14 +42,12 @@ def kernels_to_time(work: Work, card: DeviceInfo, random: Random) -> list[str]:
 
 def main(path: Path, *kinds: str) -> None:
     driver, random = cuda_driver(0), Random(0)
-    kept = [each for each in read_timings(path)[1] if each.work.kind not in kinds] if kinds else []
     wanted = [work for work in (*of_suites(), *drawn(0)) if work.kind in kinds or not kinds]
     plan = {work: kernels_to_time(work, driver.info, random) for work in wanted}
     planner = Planner(driver)
     precompile((planner.call(w.case, name).program for w in plan for name in plan[w]), driver)
 
     def timings() -> Iterator[Timings]:
-        yield from kept
         with open_rig(driver) as rig:
             pools, stopwatch = Pools(rig, [work.case for work in plan], 0), Stopwatch(rig)
             for work, names in plan.items():
