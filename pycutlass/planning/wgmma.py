@@ -29,6 +29,7 @@ class _Registers(NamedTuple):
 # By the number of warpgroups.
 _REGISTERS = {1: _Registers(192, 0), 2: _Registers(192, 176), 3: _Registers(128, 128)}
 _MOST_WITH_SCALES = {1: 200, 2: 200, 3: 136}
+_MOST_IN_GROUPS = {1: 160, 2: 160, 3: 80}  # with a narrow weight
 
 
 class _Ring(NamedTuple):
@@ -69,7 +70,7 @@ class WgmmaSpec(Spec[WgmmaTiling]):
     def is_avoided(self) -> bool:
         registers, signature = self._accumulator_registers, self.signature
         if self.tiling.converts_weights:
-            return False
+            return signature.is_grouped and registers > _MOST_IN_GROUPS[self.tiling.warpgroups]
         if self.promotes:
             return registers + self._scale_registers > _MOST_WITH_SCALES[self.tiling.warpgroups]
         if registers <= 128:
