@@ -26,12 +26,14 @@ _SAMPLES = sorted(
         for power in (*np.log2(range(1, 9)), *np.arange(3, 10, 1 / 6), *np.arange(10, 16.1, 0.5))
     }
 )
+# A narrow weight is mostly for few rows, so there the doublings from one row on count as much.
+_DECODING_SAMPLES = [8] * 18 + [16] * 5 + [32] * 5 + [48] * 2 + [64] * 2
 
 
 class Layer:
     def __init__(self, offered: Candidates, geometry: Geometry) -> None:
         self._step = min(ROW_STEP, *(each.spec.tiling.m for each in offered.members))
-        self.candidates, self._geometry = _few_of(offered, geometry, self._step), geometry
+        self.candidates, self._geometry = _few_of(offered, geometry), geometry
         self._pages: dict[int, tuple[bytes, bytes]] = {}
 
     def choice_for(self, rows: int) -> Choice:
@@ -73,9 +75,10 @@ def layer_for(
     return Layer(offered, geometry) if offered else None
 
 
-def _few_of(offered: Candidates, geometry: Geometry, fewest_rows: int) -> Candidates:
+def _few_of(offered: Candidates, geometry: Geometry) -> Candidates:
     """Kernels are taken one at a time, each the one that saves most over the samples."""
-    starts, samples = offered.kernel_starts, sorted({fewest_rows, *_SAMPLES})
+    starts, is_narrow = offered.kernel_starts, offered.members[0].spec.tiling.converts_weights
+    samples = _DECODING_SAMPLES + _SAMPLES if is_narrow else _SAMPLES
     losses = np.log(np.minimum.reduceat(offered.estimates(geometry, samples)[0], starts, axis=1))
     # The first is the best for the fewest rows without a split, which can serve any number.
     is_split = [offered.members[start].blocks_to_fill > 0 for start in starts]

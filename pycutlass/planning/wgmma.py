@@ -69,6 +69,8 @@ class WgmmaSpec(Spec[WgmmaTiling]):
     @cached_property
     def is_avoided(self) -> bool:
         registers, signature = self._accumulator_registers, self.signature
+        if self.tiling.is_sliced and signature.formats[1].bits == 4:
+            return True  # the mma family's are faster
         if self.tiling.converts_weights:
             return signature.is_grouped and registers > _MOST_IN_GROUPS[self.tiling.warpgroups]
         if self.promotes:

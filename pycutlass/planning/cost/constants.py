@@ -16,17 +16,12 @@ class Constants(NamedTuple):
     write: float = 1.17  # what memory takes to write a byte, over what it takes to read one
     placed_saving: float = 0.268  # the requests of single blocks that their GPC merges
     lone_promotion: float = 0.513  # the tensor cores' wait for a lone warpgroup, over their work
+    few_warps: float = 2.0  # with that many on an SM, converting a weight takes twice as long
 
     # Cycles of a step.
     latency: float = 1440.0  # from a stage's release to its refill
     issue: float = 156.0  # for one producer to ask for a step
     promotion: float = 36.0  # for a slab's float8 sums to leave the tensor cores
-    block_scaling: float = 20.0  # more, if they are scaled on the way
-
-    # Cycles for each of a narrow weight's columns, in a step.
-    nibbles: float = 0.8
-    bytes: float = 0.9
-    few_warps: float = 3.0  # the warps that would hide half of the conversion's latency
 
     # Cycles for each line.
     l2: float = 2.07  # with every SM loading

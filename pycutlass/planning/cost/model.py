@@ -86,10 +86,8 @@ def _step_cycles(c: Constants, kernel: Traits, cover: Cover, busy: Array, togeth
     pixels = cover.a_lines * (c.pixel * kernel.pixel_requests)
     lines = cover.a_lines + cover.b_lines
     multiplying = kernel.multiply_cycles * (1 + c.lone_promotion * kernel.promotes_alone)
-    promoting = c.promotion * kernel.promotes + c.block_scaling * kernel.scales_blocks
-    multiplying = multiplying + promoting * kernel.slabs
-    converting = c.nibbles * kernel.nibble_columns + c.bytes * kernel.byte_columns
-    converting = converting * (1 + c.few_warps / (kernel.warps * together))
+    multiplying = multiplying + c.promotion * kernel.promotes * kernel.slabs
+    converting = kernel.convert_cycles * (1 + c.few_warps / (kernel.warps * together))
     multiplying = _slowest(1, multiplying, converting)
     # Warps that do every job spend their own turns on loading.
     loading = (pixels + c.warp_access * (lines + kernel.shared_lines)) * (1 - kernel.is_specialised)
@@ -112,7 +110,9 @@ def _epilogue_cycles(c: Constants, kernel: Traits) -> Array:
     )
     each_slab = c.warp_column * kernel.columns + c.copied_subtile * kernel.copied_subtiles
     # Warps that do every job wait for their first stage, and again for the epilogue's vectors.
-    fixed = c.tile + c.latency * (1 + np.minimum(kernel.computes, 1)) * (1 - kernel.is_specialised)
+    # Those of a narrow weight's kernels load both at once, which `launch` covers.
+    waits = (1 + np.minimum(kernel.computes, 1)) * (kernel.convert_cycles == 0)
+    fixed = c.tile + c.latency * waits * (1 - kernel.is_specialised)
     return fixed + kernel.rows * kernel.columns * each_result + kernel.slabs * each_slab
 
 

@@ -13,6 +13,8 @@ from pycutlass.planning.wgmma import WgmmaSpec
 
 Array = Any  # or one number
 LINE_BYTES = 128
+# For a warp to load and convert 16 by 16 codes, by their bits: see ptx/atom/code_scaling.cuh.
+_CONVERSION_INSTRUCTIONS = {4: 10, 8: 13}
 
 
 class Traits(NamedTuple):
@@ -45,11 +47,8 @@ class Traits(NamedTuple):
     promotes_alone: Array = 0  # no other products run meanwhile
     stores_columns: Array = 0
     copied_subtiles: Array = 0  # in a slab, that TMA cannot store
-    scales_blocks: Array = 0
-    nibble_columns: Array = 0  # that its warps convert in a step
-    byte_columns: Array = 0
-    warps: Array = 1  # that convert them
-    slices: Array = 0  # of K, among those warps
+    convert_cycles: Array = 0  # for a step of a narrow weight, at one instruction a cycle
+    warps: Array = 1  # that share that work
 
 
 @lru_cache(maxsize=2048)
@@ -92,7 +91,6 @@ def _of_wgmma(spec: WgmmaSpec) -> dict[str, float]:
         "producers": spec.producers,
         "overlaps_stores": spec.consumers > 1,
         "promotes": spec.promotes,
-        "scales_blocks": spec.promotes and spec.signature.has_blocks,
         "promotes_alone": spec.promotes and is_alone,
         "stores_columns": by_columns,
         "copied_subtiles": (narrow > 0 and not by_columns) + whole * (not spec.stores_by_tma),
@@ -120,7 +118,9 @@ def _of_multistage(spec: Spec[Tiling]) -> dict[str, float]:
 
 def _of_conversion(spec: Spec[Tiling]) -> dict[str, float]:
     """The weight's columns are the instructions' rows, and each warp converts its own."""
-    tiling, bits = spec.tiling, spec.signature.formats[1].bits
+    tiling, form = spec.tiling, spec.signature.formats[1]
+    has_zero_points = bool(form.blocks and form.blocks.zero_point_type is not None)
+    instructions = _CONVERSION_INSTRUCTIONS[form.bits] + 4 * has_zero_points
     if isinstance(spec, WgmmaSpec):
         warps, columns = 4 * spec.tiling.warpgroups // spec.consumers, tiling.n
         readers = 1 if spec.tiling.is_sliced else tiling.n // 64
@@ -130,9 +130,9 @@ def _of_conversion(spec: Spec[Tiling]) -> dict[str, float]:
         warps, columns = tiling.threads // 32, tiling.n * tiling.m // tiling.warp_m
         readers, own = tiling.n // tiling.warp_n, {}
     return own | {
-        "shared_lines": readers * tiling.m + columns * bits / 16,
+        "shared_lines": readers * tiling.m + columns * form.bits / 16,
         "slabs": tiling.m / 16 / warps,
-        "nibble_columns" if bits == 4 else "byte_columns": columns,
+        # A step has four fragments for each 16 columns, and an SM has four schedulers.
+        "convert_cycles": columns / 16 * instructions,
         "warps": warps,
-        "slices": tiling.warps_along_k - 1,
     }
