@@ -156,7 +156,7 @@ class _Survey:
             yield "the model itself cannot be replaced in place; use from_float"
         if any(getattr(layer, hooks) for hooks in _HOOKS) or "forward" in vars(layer):
             yield "it has hooks or a replaced forward, which would be lost"
-        for name in (*own_buffers(self._scheme), "scheme"):
+        for name in own_buffers(self._scheme):
             if name != "bias" and hasattr(layer, name):
                 yield f"it already has a {name}, which a quantised layer would replace"
         for name in names:

@@ -96,7 +96,7 @@ def gate_in(graph: Any, module: Any) -> Gate | None:
         if len(inputs) != 1 or not child(gate := inputs[0], Linear) or gate is up:
             continue
         layers = (module._modules[each.target] for each in (gate, up))
-        shapes = {(layer.scheme, layer.in_features, layer.out_features) for layer in layers}
+        shapes = {(layer._scheme, layer.in_features, layer.out_features) for layer in layers}
         if gate.args[0] is x is up.args[0] and len(shapes) == 1 and not product.kwargs:
             activation = _activation_of(activated, module)
             return Gate(gate.target, up.target, down.target, activation) if activation else None

@@ -37,10 +37,10 @@ class GatedMLP(torch.nn.Module):
                 f"the layers' (inputs, outputs) are {gate}, {up} and {down}; gate_proj and "
                 "up_proj must be alike, and down_proj must take their outputs"
             )
-        if gate_proj.scheme != up_proj.scheme:
+        if gate_proj._scheme != up_proj._scheme:
             raise ArgumentValueError(
-                f"gate_proj is {gate_proj.scheme} and up_proj is {up_proj.scheme}; they share one "
-                "product, so they must have one scheme"
+                f"gate_proj is {gate_proj._scheme} and up_proj is {up_proj._scheme}; they share "
+                "one product, so they must have one scheme"
             )
         if callable(activation):
             activation = name_of(activation)
@@ -64,7 +64,7 @@ class GatedMLP(torch.nn.Module):
 
 def gated(gate: Linear, up: Linear, activation: str, x: Any) -> Any:
     """`activation(gate(x)) * up(x)`"""
-    scheme = gate.scheme
+    scheme = gate._scheme
     if scheme in WEIGHT_ONLY and x.dtype == torch.float32:
         return gated(gate, up, activation, x.bfloat16()).float()
     of_gate, of_up = gate._weights(), up._weights()

@@ -12,7 +12,7 @@ from pycutlass.torch.schemes import PAIRS, RUNS, SCHEMES, WEIGHT_ONLY
 
 
 class Linear(QuantizedLayer):
-    """Its `scheme` says how the weight is kept, and whether each input is quantised too."""
+    """Its scheme says how the weight is kept, and whether each input is quantised too."""
 
     def __init__(
         self,
@@ -40,14 +40,14 @@ class Linear(QuantizedLayer):
         return copy
 
     def forward(self, input: Any) -> Any:  # PyTorch's name for it, which callers may use
-        scheme = self.scheme
+        scheme = self._scheme
         if scheme in WEIGHT_ONLY and input.dtype == torch.float32:
             return self.forward(input.bfloat16()).float()
         return run(_LINEAR, (scheme, self.in_features, self.out_features), input, *self._weights())
 
     def extra_repr(self) -> str:
         return (
-            f"{self.in_features}, {self.out_features}, bias={self.bias is not None}, {self.scheme}"
+            f"{self.in_features}, {self.out_features}, bias={self.bias is not None}, {self._scheme}"
         )
 
     # Whatever leaves the process has its 4-bit codes in order, so kernels may change their own.
@@ -60,7 +60,7 @@ class Linear(QuantizedLayer):
         return tensors
 
     def _restore(self, tensors: dict[str, Any], prefix: str = "") -> None:
-        if self.scheme != "w4a16" or prefix + PAIRS not in tensors:
+        if self._scheme != "w4a16" or prefix + PAIRS not in tensors:
             return
         pairs, shape = tensors.pop(prefix + PAIRS), (self.out_features, (self.in_features + 1) // 2)
         if (pairs.dtype, pairs.shape) != (torch.uint8, shape):

@@ -27,7 +27,7 @@ def own_buffers(scheme: str) -> tuple[str, ...]:
 class QuantizedLayer(torch.nn.Module):
     """It has no `weight`, so that code which reads one fails instead of using unscaled codes."""
 
-    scheme = "w8a8"  # that of a pickle which names none
+    _scheme = "w8a8"  # that of a pickle which names none
     _float_type: Any = None  # the float layer's, as `.to()` would have changed it since
 
     def __init__(
@@ -35,7 +35,7 @@ class QuantizedLayer(torch.nn.Module):
     ) -> None:
         """`shape` is the weight's, with output channels first."""
         super().__init__()
-        chosen, self.scheme = scheme_named(scheme), scheme
+        chosen, self._scheme = scheme_named(scheme), scheme
         for name, tensor in zip(chosen.buffers, chosen.zeros(shape, device), strict=True):
             self.register_buffer(name, tensor)
         zeros = torch.zeros(shape[0], dtype=torch.float32, device=device)
@@ -48,16 +48,16 @@ class QuantizedLayer(torch.nn.Module):
         """The scheme's buffers and any bias. As attributes, each would cost a microsecond."""
         if not is_dynamo_compiling():
             try:
-                tensors: tuple[Any, ...] = _GETTERS[self.scheme](self._buffers)
+                tensors: tuple[Any, ...] = _GETTERS[self._scheme](self._buffers)
                 return tensors[:-1] if tensors[-1] is None else tensors
             except KeyError:  # one has been made a parameter or a plain attribute
                 pass
-        tensors = tuple(getattr(self, name) for name in SCHEMES[self.scheme].buffers)
+        tensors = tuple(getattr(self, name) for name in SCHEMES[self._scheme].buffers)
         return tensors if self.bias is None else (*tensors, self.bias)
 
     def _copy_from(self, weight: Any, bias: Any, rounded: Rounding) -> None:
         """A few outputs at a time, since float32 copies of them all would outweigh the layer."""
-        self._float_type, scheme = weight.dtype, SCHEMES[self.scheme]
+        self._float_type, scheme = weight.dtype, SCHEMES[self._scheme]
         outputs = max(len(weight) // _PARTS, _LEAST_PART // weight[0].numel(), 1)
         outputs = round_up(outputs, BLOCK) if scheme.input_block else outputs
         buffers = self._weights()[: len(scheme.buffers)]
@@ -74,7 +74,7 @@ class QuantizedLayer(torch.nn.Module):
         def move(tensor: Any) -> Any:
             moved = fn(tensor)
             is_alike = moved.dtype == tensor.dtype and moved.stride() == tensor.stride()
-            is_own = any(tensor is getattr(self, name) for name in own_buffers(self.scheme))
+            is_own = any(tensor is getattr(self, name) for name in own_buffers(self._scheme))
             return tensor.to(moved.device) if is_own and not is_alike else moved
 
         if self._float_type is not None:
@@ -87,11 +87,11 @@ class QuantizedLayer(torch.nn.Module):
                 f"{prefix}weight is a float layer's, but this layer is quantised; load float "
                 "weights before converting the model"
             )
-        own_names = own_buffers(self.scheme)
+        own_names = own_buffers(self._scheme)
         for name in _CODES:
             if prefix + name in state_dict and name not in own_names:
                 raise ArgumentValueError(
-                    f"{prefix}{name} is of another scheme than this layer's {self.scheme!r}; "
+                    f"{prefix}{name} is of another scheme than this layer's {self._scheme!r}; "
                     "convert the model with the scheme that it was saved in"
                 )
         version = int(state_dict.get(f"{prefix}format_version", FORMAT_VERSION))

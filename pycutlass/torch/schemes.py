@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch.nn.functional import pad
 
-from pycutlass.model.errors import ArgumentValueError
+from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
 from pycutlass.model.formulate.blocks import LONGEST_BLOCK
 from pycutlass.model.operand import stored_bytes
 from pycutlass.model.types import E4M3, INT8, UINT4
@@ -64,6 +64,8 @@ class Scheme:
     def of_input(self, operators: Any, x: Any, name: str) -> tuple[Any, dict[str, Any]]:
         """A product's first operand, which has that name, and the arguments that go with it."""
         if self.input_codes is None:
+            if x.dtype not in (torch.float16, torch.bfloat16):
+                raise ArgumentTypeError(f"the input is {x.dtype}; use float16, bfloat16 or float32")
             return x, {}
         block = {"block": self.input_block} if self.input_block else {}
         codes, scales = operators.quantize(x, self.input_codes, **block)

@@ -2,6 +2,7 @@
 
 import copy
 import io
+from pathlib import Path
 
 import pytest
 
@@ -93,6 +94,18 @@ def test_it_survives_every_way_of_saving(tmp_path, scheme):
         assert torch.equal(other(x), layer(x))
 
 
+@pytest.mark.parametrize("scheme", NEW)
+def test_version_1_still_opens(scheme):
+    """The sample has each scheme's pickled layer, its state_dict, and the float weight."""
+    sample = torch.load(Path(__file__).parent / "samples/schemes-v1.pt", weights_only=False)
+    pickled, state = sample[scheme]
+    (loaded := Linear(131, 5, bias=False, scheme=scheme)).load_state_dict(state)
+    weight = weight_in(state, 131)
+    assert error(weight, sample["weight"]) < ERRORS[scheme]
+    for layer in (pickled, loaded):
+        assert error(layer(torch.eye(131).half()), weight.T) < 0.001
+
+
 def test_four_bit_weights_are_held_once():
     layer = Linear.from_float(nn.Linear(1024, 256, bias=False), scheme="w4a16")
     layer(torch.randn(2, 1024).bfloat16())
@@ -130,6 +143,8 @@ def test_bad_schemes_are_named():
         convert(nn.Sequential(), scheme="w2")
     with pytest.raises(pycutlass.Error, match="must have one scheme"):
         GatedMLP(Linear(8, 8), Linear(8, 8, scheme="fp8"), Linear(8, 8))
+    with pytest.raises(pycutlass.Error, match=r"the input is torch\.int8"):
+        Linear(8, 8, scheme="w8a16")(torch.ones(8, dtype=torch.int8))
 
 
 def test_an_mlp_of_two_schemes_stays_unfused():
@@ -156,10 +171,9 @@ def test_compiled_and_exported_models_give_the_same(device, scheme):
     model = nn.Sequential(Mlp()).to(device, torch.bfloat16)
     convert(model, scheme=scheme)
     x, longer = (torch.randn(rows, 144).to(device, torch.bfloat16) for rows in (5, 9))
-    backend = "inductor" if device == "cuda" or scheme == "fp8-block" else "aot_eager"
     torch.compiler.reset()
     with torch.no_grad():
-        compiled = torch.compile(model, backend=backend, fullgraph=True, dynamic=True)
+        compiled = torch.compile(model, fullgraph=True, dynamic=True)
         for each in (x, longer):
             assert torch.equal(compiled(each), model(each))
         assert torch.equal(torch.export.export(model, (x,)).module()(x), model(x))
