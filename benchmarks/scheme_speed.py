@@ -13,7 +13,16 @@ import torch
 
 import pycutlass.torch
 from benchmarks.scheme_quality import weight_bytes
-from benchmarks.whole_models import LLAMA_3_8B, Work, decode_step, in_a_graph, race, random_llama
+from benchmarks.whole_models import (
+    LLAMA_3_8B,
+    PROMPT_TOKENS,
+    Work,
+    decode_step,
+    in_a_graph,
+    race,
+    random_llama,
+    random_tokens,
+)
 from pycutlass.torch.schemes import SCHEMES
 
 _SMOLLM2_135M = {
@@ -25,16 +34,13 @@ _SMOLLM2_135M = {
     "num_key_value_heads": 3,
     "tie_word_embeddings": True,
 }
-_PREFILL_TOKENS, _PROMPT_TOKENS = 2048, 128
+_PREFILL_TOKENS = 2048
 
 
 def steps(model: Any) -> Iterator[Work]:
-    def tokens(batch: int, length: int) -> Any:
-        return torch.randint(model.config.vocab_size, (batch, length), device="cuda")
-
     for batch in (1, 32):
-        yield decode_step(model, tokens(batch, _PROMPT_TOKENS), in_a_graph)
-    yield in_a_graph(model, tokens(1, _PREFILL_TOKENS), use_cache=False)
+        yield decode_step(model, random_tokens(model, batch, PROMPT_TOKENS), in_a_graph)
+    yield in_a_graph(model, random_tokens(model, 1, _PREFILL_TOKENS), use_cache=False)
 
 
 def main() -> None:

@@ -37,7 +37,7 @@ LLAMA_3_8B = {
     "num_key_value_heads": 8,
     "max_position_embeddings": 8192,
 }
-_PROMPT_TOKENS, _NEW_TOKENS, _CACHE_TOKENS = 128, 16, 256
+PROMPT_TOKENS, _NEW_TOKENS, _CACHE_TOKENS = 128, 16, 256
 _LENGTHS, _LONGEST = 60, 2000
 
 
@@ -83,14 +83,16 @@ def random_llama(sizes: dict[str, Any]) -> Any:
         return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
 
 
+def random_tokens(model: Any, batch: int, length: int) -> Any:
+    return torch.randint(model.config.vocab_size, (batch, length), device="cuda")
+
+
 def llama() -> Iterator[Row]:
     theirs = random_llama(LLAMA_3_8B)
     yield converted_in_place(ours := copy.deepcopy(theirs))
     yield cold_warm_up(ours)
 
-    def tokens(batch: int, length: int) -> Any:
-        return torch.randint(theirs.config.vocab_size, (batch, length), device="cuda")
-
+    tokens = partial(random_tokens, theirs)
     yield from prefill(theirs, ours, tokens)
     options = {"min_new_tokens": _NEW_TOKENS, "max_new_tokens": _NEW_TOKENS, "do_sample": False}
     for batch in (1, 32):
@@ -100,7 +102,7 @@ def llama() -> Iterator[Row]:
         ]
         yield race(f"Llama-3-8B, eager `generate`, batch {batch}", works, repeats=1, rounds=5)
     for batch in (1, 32):
-        prompt = tokens(batch, _PROMPT_TOKENS)
+        prompt = tokens(batch, PROMPT_TOKENS)
         steps = [decode_step(each, prompt) for each in (theirs, ours)]
         yield race(f"Llama-3-8B, compiled decode step with a static cache, batch {batch}", steps, 2)
 
@@ -108,7 +110,7 @@ def llama() -> Iterator[Row]:
 def llama_w4a16() -> Iterator[Row]:
     theirs = random_llama(LLAMA_3_8B)
     pycutlass.torch.convert(ours := copy.deepcopy(theirs), scheme="w4a16")
-    prompt = torch.randint(theirs.config.vocab_size, (1, _PROMPT_TOKENS), device="cuda")
+    prompt = random_tokens(theirs, 1, PROMPT_TOKENS)
     steps = [decode_step(each, prompt) for each in (theirs, ours)]
     yield race("Llama-3-8B in w4a16, compiled decode step with a static cache, batch 1", steps, 2)
 
@@ -175,7 +177,7 @@ def eager_and_compiled(title: str, models: Sequence[Any], inputs: Any) -> Iterat
 
 def bert() -> Iterator[Row]:
     models = with_converted(lambda: transformers.BertModel(transformers.BertConfig()))
-    tokens = torch.randint(models[0].config.vocab_size, (64, 128), device="cuda")
+    tokens = random_tokens(models[0], 64, 128)
     yield from eager_and_compiled("BERT-base, 64 sequences of 128", models, tokens)
 
 

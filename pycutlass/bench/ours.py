@@ -109,7 +109,10 @@ class Caller:
 
     def __init__(self, rig: Rig, case: Workload) -> None:
         self._function, self._options = _functions(case)[0], case.options() | rig.placement()
-        convert = partial(packed, case.product, placement=rig.placement())
+
+        def convert(arrays: dict[str, Any]) -> Any:
+            return packed(arrays | case.options(), case.product.b.dtype, **rig.placement())
+
         self.weights = OwnWeights(convert) if is_packed(case) else None
 
     def __call__(self, kernel: str | None, operands: OperandSet) -> None:

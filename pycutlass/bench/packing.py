@@ -1,9 +1,8 @@
-"""A case's narrow weight as `pack` makes it, which is how users are to pass one."""
+"""A narrow weight as `pack` makes it, which is how users are to pass one."""
 
 from dataclasses import replace
 from typing import Any
 
-from pycutlass.bench.case import Case
 from pycutlass.bench.workload import Workload
 from pycutlass.model.types import NIBBLES
 from pycutlass.model.view import View
@@ -16,16 +15,17 @@ def is_packed(case: Workload) -> bool:
     return case.product.b.dtype in NIBBLES
 
 
-def packed(case: Case, arrays: dict[str, Any], placement: dict[str, Any]) -> PackedWeight:
-    parts = {"zero_point": arrays.get("zero_point_b")}
-    if case.block_b:
-        parts |= {"scale": arrays["scale_b"], "block": case.block_b}
-    return pack(arrays["b"], dtype=case.b.dtype, **parts, **placement)
+def packed(arguments: dict[str, Any], dtype: Any, **placement: Any) -> PackedWeight:
+    """gemm's `b`, with its zero points and any block scales."""
+    parts = {"zero_point": arguments.get("zero_point_b")}
+    if block := arguments.get("block_b"):
+        parts |= {"scale": arguments["scale_b"], "block": block}
+    return pack(arguments["b"], dtype=dtype, **parts, **placement)
 
 
 def with_packed(arguments: dict[str, Any], weight: PackedWeight) -> dict[str, Any]:
     """gemm's arguments, without those that the weight now holds."""
-    held = ("zero_point_b", *("scale_b", "block_b") * ("block_b" in arguments))
+    held = ["zero_point_b", "block_b"] + (["scale_b"] if arguments.get("block_b") else [])
     return {name: value for name, value in arguments.items() if name not in held} | {"b": weight}
 
 

@@ -52,7 +52,7 @@ class Entrant(NamedTuple):
 class _Runner(NamedTuple):
     entry: Entry
     replay: Replay | None = None  # none if it could not run
-    weights: OwnWeights | None = None  # kept for as long as the replay that reads them
+    candidate: Candidate | None = None  # a graph does not keep alive the arrays that it reads
 
 
 def _stopped(provider: str, kernel: str, error: Exception) -> _Runner:
@@ -110,13 +110,12 @@ class Race:
         able = right or [runner for runner in runners if runner.replay]
         if not able:
             return runners[0]
-        entry, replay, weights = able[
-            self._heats([runner.replay for runner in able if runner.replay])
-        ]
+        best = able[self._heats([runner.replay for runner in able if runner.replay])]
         if right and (dropped := [other.entry for other in runners if not other.entry.counts]):
             detail = f"{len(dropped)} of {len(runners)} candidates were dropped; "
-            entry = replace(entry, detail=f"{detail}{dropped[0].kernel}: {dropped[0].detail}")
-        return _Runner(entry, replay, weights)
+            detail += f"{dropped[0].kernel}: {dropped[0].detail}"
+            return best._replace(entry=replace(best.entry, detail=detail))
+        return best
 
     def _heats(self, replays: list[Replay]) -> int:
         """Which is fastest."""
@@ -143,7 +142,7 @@ class Race:
         else:
             disposition = results.PASSED if self._settings.verify else results.NOT_VERIFIED
             entry = Entry(provider, candidate.kernel, disposition, candidate.detail)
-        return _Runner(entry, replay, candidate.weights)
+        return _Runner(entry, replay, candidate)
 
     def _objection(self, candidate: Candidate, replay: Replay, work: Work) -> str:
         # A replay goes through the sets a whole number of times, so it ends on the last.

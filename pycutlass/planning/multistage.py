@@ -24,7 +24,8 @@ class MultistageSpec(Spec[MultistageTiling]):
                 return objection
             if tiling.k_bytes < (128 if dtype == FLOAT64 else 64):
                 return f"its tile is too shallow for {dtype.name}"
-        if self.signature.weights > 1 and (tiling.warp_n < 32 or tiling.threads < tiling.k_bytes):
+        has_room = tiling.has_room_for_two_weights and tiling.threads >= tiling.k_bytes
+        if self.signature.weights > 1 and not has_room:
             return "its warps are too narrow, or too few, to hold two weights"
         if self._accumulator_registers > (64 if self.promotes else 128):
             return f"its warp tile is too large for {dtype.name}"

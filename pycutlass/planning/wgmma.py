@@ -77,7 +77,7 @@ class WgmmaSpec(Spec[WgmmaTiling]):
             return registers + self._scale_registers > _MOST_WITH_SCALES[self.tiling.warpgroups]
         if registers <= 128:
             return False
-        if self.consumers > 1 and registers >= 160 and not self.stores_by_tma:
+        if self.tiling.consumers > 1 and registers >= 160 and not self.stores_by_tma:
             return True
         if signature.is_plain and signature.is_bare and self.store_width == "tma":
             return False
@@ -126,14 +126,6 @@ class WgmmaSpec(Spec[WgmmaTiling]):
         is_small = tiling.m + tiling.n <= _MOST_LINES_FOR_TWO_PRODUCERS
         return 2 if (is_small or tiling.is_sliced) and tiling.cluster_blocks == 1 else 1
 
-    @property
-    def consumers(self) -> int:
-        return self.tiling.consumers
-
-    @property
-    def slabs(self) -> int:
-        return self.tiling.slabs
-
     @cached_property
     def store_width(self) -> str:
         out = self.signature.out_layout
@@ -160,7 +152,7 @@ class WgmmaSpec(Spec[WgmmaTiling]):
         if self.tiling.is_sliced:
             return 16
         converts = self.tiling.converts_weights
-        return (16 * self.slabs if converts else self.tiling.n) // self.signature.weights
+        return (16 * self.tiling.slabs if converts else self.tiling.n) // self.signature.weights
 
     @property
     def spare_registers(self) -> int:
@@ -196,7 +188,7 @@ class WgmmaSpec(Spec[WgmmaTiling]):
                 else {}
             ),
             "warpgroups": tiling.warpgroups,
-            "consumers": self.consumers,
+            "consumers": self.tiling.consumers,
             "producers": self.producers,
             "cluster_m": tiling.cluster_m,
             "cluster_n": tiling.cluster_n,
@@ -220,7 +212,9 @@ class WgmmaSpec(Spec[WgmmaTiling]):
     def _accumulator_registers(self) -> int:
         """With those that hold a block's products, or converted weights."""
         tiling = self.tiling
-        return (self.slabs + self.promotes) * tiling.free_side // 2 + 32 * tiling.converts_weights
+        return (
+            self.tiling.slabs + self.promotes
+        ) * tiling.free_side // 2 + 32 * tiling.converts_weights
 
     @property
     def _scale_registers(self) -> int:
@@ -243,10 +237,10 @@ class WgmmaSpec(Spec[WgmmaTiling]):
         """Half the staging stores more slowly, so it is taken only for a stage that is wanted."""
         tiling = self.tiling
         vectors = vector_bytes(self.signature, tiling.m, self.result_columns)
-        free = self._shared_bytes - self.consumers * (vectors + _CONSUMER_BARRIER_BYTES)
+        free = self._shared_bytes - self.tiling.consumers * (vectors + _CONSUMER_BARRIER_BYTES)
         free -= 1024 * bool(self.scale_bytes)  # the staging after them is aligned again
         free -= tiling.warps_along_k * 4 * tiling.m * tiling.n if tiling.is_sliced else 16
-        storing_warps = min(4 * tiling.warpgroups, self.consumers * tiling.slab_side // 16)
+        storing_warps = min(4 * tiling.warpgroups, self.tiling.consumers * tiling.slab_side // 16)
         each_stage = self._stage_bytes + _STAGE_BARRIER_BYTES
         full, half = (
             _Ring((free - storing_warps * staging) // each_stage, staging)

@@ -6,7 +6,7 @@ import torch
 
 from pycutlass.bench.case import Case
 from pycutlass.bench.grouped_case import GroupedCase
-from pycutlass.bench.operands import OperandSet, OwnWeights, arrays_of
+from pycutlass.bench.operands import OperandSet, arrays_of
 from pycutlass.bench.race import Candidate, Refusal
 
 _GROUP_ROWS = 128  # each group must start at a multiple of it
@@ -33,5 +33,4 @@ class DeepGemmPeer:
             a, b = (arrays["a"], arrays["scale_a"]), (arrays["b"].mT, arrays["scale_b"].mT)
             getattr(deep_gemm, name)(a, b, arrays["out"], *owners)
 
-        # A graph does not keep `owners` alive, and the race keeps only a candidate's weights.
-        return [Candidate(name, call, weights=OwnWeights(lambda _: owners))]
+        return [Candidate(name, call)]

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pycutlass import pack, plan
+from pycutlass import plan
+from pycutlass.bench.packing import packed, with_packed
 from pycutlass.commands.printing import aligned, device_record
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.types import is_integer
@@ -45,10 +46,7 @@ def run_product(call: Call, operands: Mapping[str, Any], options: Mapping[str, A
     }
     arguments: dict[str, Any] = placed | {**options, "device": driver}
     if codes := arguments.pop("weight_dtype", None):
-        parts = {"zero_point": arguments.pop("zero_point_b", None)}
-        if block := arguments.pop("block_b"):
-            parts |= {"block": block, "scale": arguments.pop("scale_b")}
-        arguments["b"] = pack(placed["b"], dtype=codes, **parts)
+        arguments = with_packed(arguments, packed(arguments, codes))
     product = plan(**arguments, out=out)
 
     def queue(stream: int) -> None:

@@ -86,10 +86,10 @@ def _of_wgmma(spec: WgmmaSpec) -> dict[str, float]:
         "multiply_cycles": rows * tiling.n / 32,
         "shared_lines": rows / 64 * (64 + tiling.n),
         "pixel_requests": LINE_BYTES / window.line_bytes if window else 0,
-        "slabs": spec.slabs,
+        "slabs": spec.tiling.slabs,
         "is_specialised": True,
         "producers": spec.producers,
-        "overlaps_stores": spec.consumers > 1,
+        "overlaps_stores": spec.tiling.consumers > 1,
         "promotes": spec.promotes,
         "promotes_alone": spec.promotes and is_alone,
         "stores_columns": by_columns,
@@ -122,7 +122,7 @@ def _of_conversion(spec: Spec[Tiling]) -> dict[str, float]:
     has_zero_points = bool(form.blocks and form.blocks.zero_point_type is not None)
     instructions = _CONVERSION_INSTRUCTIONS[form.bits] + 4 * has_zero_points
     if isinstance(spec, WgmmaSpec):
-        warps, columns = 4 * spec.tiling.warpgroups // spec.consumers, tiling.n
+        warps, columns = 4 * spec.tiling.warpgroups // spec.tiling.consumers, tiling.n
         readers = 1 if spec.tiling.is_sliced else tiling.n // 64
         own = {"multiply_cycles": tiling.m * tiling.n / 32, "copied_subtiles": 0}
     else:
