@@ -32,21 +32,24 @@ def passages() -> Any:
     return tokens.unfold(0, _TOKENS, len(tokens) // _PASSAGES)[:_PASSAGES]
 
 
+def perplexity(model: Any) -> float:
+    texts = passages().to(model.device)[:, None]
+    return exp(mean(float(model(text, labels=text).loss) for text in texts))
+
+
 def weight_bytes(model: Any) -> int:
     return sum(tensor.nbytes for tensor in chain(model.parameters(), model.buffers()))
 
 
 def main(schemes: Sequence[str]) -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    texts = passages().to(device)[:, None]
     print("| Scheme | Perplexity | MiB |\n|---|---|---|")
     for scheme in schemes or ("bfloat16", *SCHEMES):
         model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.bfloat16)
         if scheme != "bfloat16":
             pycutlass.torch.convert(model, scheme=scheme)
-        model.to(device)
-        perplexity = exp(mean(float(model(text, labels=text).loss) for text in texts))
-        print(f"| {scheme} | {perplexity:.2f} | {weight_bytes(model) / 2**20:.0f} |", flush=True)
+        figures = f"{perplexity(model.to(device)):.2f} | {weight_bytes(model) / 2**20:.0f}"
+        print(f"| {scheme} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,19 @@
 """`torch.nn.Conv2d` in int8."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
 
 from pycutlass.model.errors import ArgumentValueError
+from pycutlass.torch import rounding
+from pycutlass.torch.fakes import padded_sides
 from pycutlass.torch.filter_rounding import round_filters
+from pycutlass.torch.linear import call_in_trace, check_tensor
 from pycutlass.torch.quantized_layer import QuantizedLayer, check_counts, check_float_layer
 from pycutlass.torch.recording import Recording
 from pycutlass.torch.running import Recipe, run
+from pycutlass.torch.schemes import SCHEMES, Parts
 
 Pair = tuple[int, int]
 
@@ -22,8 +27,10 @@ class _Options(NamedTuple):
     outputs: int  # so that layers of different widths do not search each other's paths
 
 
-class Conv2d(QuantizedLayer):
+class Conv2d(QuantizedLayer, torch.nn.Conv2d):
     """int8 weights with a scale for each output channel. Each image is quantised as it arrives."""
+
+    padding_mode, transposed, output_padding = "zeros", False, (0, 0)
 
     def __init__(
         self,
@@ -37,18 +44,17 @@ class Conv2d(QuantizedLayer):
         bias: bool = True,
         *,
         device: Any = None,
+        dtype: Any = None,
     ) -> None:
-        """A layer of zeros, to load a `state_dict` into."""
+        """A layer of zeros, to load a `state_dict` into. `dtype` is the float layer's."""
         check_counts(in_channels=in_channels, out_channels=out_channels, groups=groups)
         if in_channels % groups or out_channels % groups:
             raise ArgumentValueError(
                 f"groups is {groups}; it must divide {in_channels} and {out_channels}, the channels"
             )
-        kernel_size = _pair("kernel_size", kernel_size)
-        # Channels come last in the shape itself, because safetensors stores no strides.
-        super().__init__((out_channels, *kernel_size, in_channels // groups), bias, device)
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        self.kernel_size = kernel_size
+        self.kernel_size = _pair("kernel_size", kernel_size)
+        super().__init__(bias, "w8a8", device, dtype)
         self.stride, self.dilation = _pair("stride", stride), _pair("dilation", dilation)
         self.padding = padding if padding in ("same", "valid") else _pair("padding", padding, 0)
         if padding == "same" and self.stride != (1, 1):
@@ -72,15 +78,36 @@ class Conv2d(QuantizedLayer):
             layer.bias is not None,
             device=layer.weight.device,
         )
-        copy._copy_from(layer.weight.permute(0, 2, 3, 1), layer.bias, round_filters)
+        copy._mark(layer.weight.dtype, layer.weight.device)
+        copy._copy_from(layer.weight, layer.bias)
         return copy
 
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        """Channels come last in the shape itself, because safetensors stores no strides."""
+        return self.out_channels, *self.kernel_size, self.in_channels // self.groups
+
+    @property
+    def _float_shape(self) -> tuple[int, ...]:
+        return self.out_channels, self.in_channels // self.groups, *self.kernel_size
+
+    def _quantize(self, weight: Any, parts: Parts) -> None:
+        rounding.fill(SCHEMES["w8a8"], parts, weight.permute(0, 2, 3, 1), round_filters)
+
+    def _dequantized(self, dtype: Any) -> Any:
+        return _filters(self.weight_int8, self.weight_scale, dtype).permute(0, 3, 1, 2)
+
     def forward(self, input: Any) -> Any:  # PyTorch's name for it, which callers may use
+        if isinstance(input, torch.fx.Proxy):
+            return call_in_trace(self, input)
+        if type(input) is not torch.Tensor:
+            check_tensor(input)
         if input.ndim == 3:
             self._check(input)
             return self.forward(input[None])[0]
         options, images = self._prepared(input)
-        return run(_CONVOLUTION, options, images, *self._weights())
+        result = run(_CONVOLUTION, options, images, *self._weights())
+        return self._in_training(result) if self.training else result
 
     def _with_norm(self, norm: Any, has_relu: bool, input: Any) -> Any:
         """`norm(self(input))` in one pass, for a BatchNorm2d in eval mode; or else None."""
@@ -119,7 +146,7 @@ class Conv2d(QuantizedLayer):
         return (
             f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, "
             f"stride={self.stride}, padding={self.padding!r}, dilation={self.dilation}, "
-            f"groups={self.groups}, bias={self.bias is not None}, int8"
+            f"groups={self.groups}, bias={self._own_bias is not None}, int8"
         )
 
 
@@ -142,7 +169,34 @@ def _convolve_and_normalize(
     return _product(recording, own_options, images, quantized, weight, **epilogue)
 
 
-_CONVOLUTION = Recipe("conv2d", _convolve)
+def _filters(codes: Any, scales: Any, dtype: Any) -> Any:
+    return (codes * scales.view(-1, 1, 1, 1)).to(dtype)
+
+
+def _backward(
+    options: _Options, gradient: Any, needed: Sequence[bool], images: Any, *weights: Any
+) -> Any:
+    """The images' is a convolution too: of the spread-out gradient, with the filters turned."""
+    results: list[Any] = [None] * len(needed)
+    if len(weights) == 3 and needed[-1]:
+        results[-1] = gradient.sum((0, 2, 3), dtype=weights[-1].dtype)
+    if not needed[0]:
+        return results
+    filters = _filters(weights[0], weights[1], gradient.dtype).unflatten(0, (options.groups, -1))
+    turned = filters.flip(2, 3).permute(0, 4, 1, 2, 3).flatten(0, 1)
+    (top, bottom), (left, right) = padded_sides(options.padding)
+    height, width = images.shape[2] + top + bottom, images.shape[3] + left + right
+    rows, columns = (options.dilation[axis] * (turned.shape[2 + axis] - 1) for axis in (0, 1))
+    spread = gradient.new_zeros(*gradient.shape[:2], height - rows, width - columns)
+    spread[..., :: options.stride[0], :: options.stride[1]] = gradient
+    padded = torch.ops.pycutlass.conv2d(
+        spread, turned, padding=(rows, columns), dilation=options.dilation, groups=options.groups
+    )
+    results[0] = padded[..., top : height - bottom, left : width - right]
+    return results
+
+
+_CONVOLUTION = Recipe("conv2d", _convolve, _backward, keeps_input=True)
 _NORMALIZED = Recipe("conv2d", _convolve_and_normalize, has_operators=False)
 
 

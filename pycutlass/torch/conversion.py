@@ -1,26 +1,19 @@
 """`convert`: a model's float layers replaced by quantised ones, wherever that is safe."""
 
-from collections import defaultdict
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 import torch
 
-from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError, Error
-from pycutlass.torch.conv2d import Conv2d
+from pycutlass.model.errors import Error
+from pycutlass.torch import device_hooks, float_layers
+from pycutlass.torch.experts import Experts
 from pycutlass.torch.fusion import fuse
-from pycutlass.torch.linear import Linear
-from pycutlass.torch.quantized_layer import check_model, own_buffers
-from pycutlass.torch.schemes import scheme_named
-from pycutlass.torch.weight_readers import layers_read_by
-
-_OUR_CLASSES: dict[Any, Any] = {torch.nn.Linear: Linear, torch.nn.Conv2d: Conv2d}
-_HOOKS = (
-    *("_forward_hooks", "_forward_pre_hooks", "_state_dict_hooks", "_state_dict_pre_hooks"),
-    *("_load_state_dict_pre_hooks", "_load_state_dict_post_hooks"),
-)
+from pycutlass.torch.quantized_layer import QuantizedLayer, check_model
+from pycutlass.torch.schemes import checked_scheme
+from pycutlass.torch.survey import FORWARD_HOOKS, Survey, checked_names, is_within
 
 
 @dataclass(frozen=True)
@@ -41,17 +34,17 @@ class Conversion:
 
 
 def convert(model: Any, *, skip: Iterable[str] = (), scheme: str = "w8a8") -> Conversion:
-    """Replace the model's Linear and Conv2d layers in place, and say which were left and why.
+    """Replace the model's linear layers, convolutions and experts, and say which were left and why.
 
     `skip` names modules to leave alone, with everything inside them. `scheme` is "w8a8", "w8a16",
     "w4a16", "fp8" or "fp8-block".
     """
     check_model(model)
-    skip, report = _checked_names(skip, model), Conversion([], {}, [], scheme_named(scheme).name)
+    skip, report = checked_names(skip, model), Conversion([], {}, [], checked_scheme(scheme))
     # Only names are kept, so that each float layer is freed as soon as it is replaced.
-    for names, reason in _Survey(model, skip, scheme).verdicts():
+    for names, reason, was_float in _verdicts(Survey(model, skip, scheme)):
         try:
-            reason = reason or _replace(model, names, scheme)
+            reason = reason or _replace(model, names, scheme, was_float)
         except (torch.OutOfMemoryError, MemoryError) as error:
             error.add_note(
                 f"pycutlass converted {len(report.converted)} layers before {names[0]}. The model "
@@ -62,37 +55,49 @@ def convert(model: Any, *, skip: Iterable[str] = (), scheme: str = "w8a8") -> Co
             report.converted.extend(names)
         else:
             report.left_alone.update(dict.fromkeys(names, reason))
-    for name, module in model.named_modules():
-        if not _is_within(name, skip) and fuse(module):
-            report.fused.append(name)
+    report.fused.extend(finish(model, skip))
     return report
 
 
-def _checked_names(skip: Any, model: Any) -> set[str]:
-    if isinstance(skip, str) or not isinstance(skip, Iterable):
-        raise ArgumentTypeError(f"skip is {skip!r}; pass a list of modules' names")
-    names, modules = list(skip), dict(model.named_modules(remove_duplicate=False))
-    for name in names:
-        if not isinstance(name, str) or name not in modules:
-            raise ArgumentValueError(
-                f"skip has {name!r}, which is not a name in model.named_modules()"
-            )
-    return set(names)
+def _verdicts(survey: Survey) -> list[tuple[list[str], str | None, bool]]:
+    return [(*each, survey.has_stayed_float_before(each[0][0])) for each in survey.verdicts()]
 
 
-def _replace(model: Any, names: list[str], scheme: str) -> str | None:
+def finish(model: Any, skip: set[str]) -> list[str]:
+    """Makes transformers' models ready to be saved, and fuses. Returns the fused modules' names."""
+    pretrained = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", ())
+    for module in model.modules():
+        is_ours = isinstance(module, pretrained) and not getattr(module, "hf_quantizer", None)
+        if is_ours and any(isinstance(each, QuantizedLayer) for each in module.modules()):
+            from pycutlass.torch.checkpoints.saving import Saver
+
+            module.hf_quantizer = Saver()
+    return [name for name, it in model.named_modules() if not is_within(name, skip) and fuse(it)]
+
+
+def _replace(model: Any, names: list[str], scheme: str, was_float: bool) -> str | None:
     """Returns the reason, if it cannot."""
     layer = model.get_submodule(names[0])
-    named = {} if scheme == "w8a8" else {"scheme": scheme}  # only Linear has others
     try:
-        quantized = _OUR_CLASSES[type(layer)].from_float(layer, **named).train(layer.training)
+        with device_hooks.loaded(layer):
+            quantized = float_layers.quantized(layer, scheme)
     except Error as error:
         return str(error)
-    _carry_extras(layer, quantized)
+    if was_float:
+        quantized._takes_float_weight = True
+    if hook := device_hooks.hook_of(layer):
+        device_hooks.carry(hook, quantized)
+    put_in_place(model, names, quantized)
+    return None
+
+
+def put_in_place(model: Any, names: list[str], quantized: Any) -> None:
+    layer = model.get_submodule(names[0])
+    if not isinstance(quantized, Experts):
+        _carry_extras(layer, quantized)
     for name in names:
         parent, _, child = name.rpartition(".")
-        model.get_submodule(parent).register_module(child, quantized)
-    return None
+        model.get_submodule(parent).register_module(child, quantized.train(layer.training))
 
 
 def _carry_extras(layer: Any, quantized: Any) -> None:
@@ -100,7 +105,7 @@ def _carry_extras(layer: Any, quantized: Any) -> None:
 
     def extras(members: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         for name, member in members.items():
-            if name != "weight" and not hasattr(quantized, name):
+            if name not in device_hooks.ATTRIBUTES and not hasattr(quantized, name):
                 yield name, member
 
     for name, parameter in extras(layer._parameters):
@@ -110,72 +115,5 @@ def _carry_extras(layer: Any, quantized: Any) -> None:
     for name, child in extras(layer._modules):
         quantized.register_module(name, child)
     vars(quantized).update(extras(vars(layer)))
-
-
-def _has_weight_matrix(module: Any) -> bool:
-    return isinstance(module, tuple(_OUR_CLASSES)) or any(
-        # Under another name, a shape such as (1, 1, n) is only a vector made ready to broadcast.
-        sum("weight" in name or size > 1 for size in parameter.shape) > 1
-        for name, parameter in module.named_parameters(recurse=False)
-        if not torch.nn.parameter.is_lazy(parameter)
-    )
-
-
-class _Survey:
-    """How a model holds its layers. A shared module has several names."""
-
-    def __init__(self, model: Any, skip: set[str], scheme: str) -> None:
-        self.modules = dict(model.named_modules(remove_duplicate=False))
-        self.names: dict[Any, list[str]] = defaultdict(list)
-        for name, module in self.modules.items():
-            self.names[module].append(name)
-        self._owners = defaultdict(list)
-        for module in self.names:
-            for parameter in module.parameters(recurse=False):
-                self._owners[id(parameter)].append(module)
-        self._layers_read_by = cache(layers_read_by)
-        self._skip, self._scheme = skip, scheme
-
-    def verdicts(self) -> list[tuple[list[str], str | None]]:
-        """The names of each layer with a weight matrix, and any reason to leave it alone."""
-        layers = filter(_has_weight_matrix, self.names)
-        return [(self.names[layer], next(self._objections(layer), None)) for layer in layers]
-
-    def _objections(self, layer: Any) -> Iterator[str]:
-        """Reasons to leave it alone, beyond those that `from_float` finds. Only the first holds."""
-        names = self.names[layer]
-        if any(_is_within(name, self._skip) for name in names):
-            yield "it is in skip"
-        if not isinstance(layer, tuple(_OUR_CLASSES)):
-            yield f"{type(layer).__name__} has no int8 form"
-        if isinstance(layer, torch.nn.Conv2d) and self._scheme != "w8a8":
-            yield f"convolutions have no {self._scheme} form; convert again with w8a8 for those"
-        if type(layer) not in _OUR_CLASSES:
-            yield f"{type(layer).__name__} is a subclass, which may compute something else"
-        if "" in names:
-            yield "the model itself cannot be replaced in place; use from_float"
-        if any(getattr(layer, hooks) for hooks in _HOOKS) or "forward" in vars(layer):
-            yield "it has hooks or a replaced forward, which would be lost"
-        for name in own_buffers(self._scheme):
-            if name != "bias" and hasattr(layer, name):
-                yield f"it already has a {name}, which a quantised layer would replace"
-        for name in names:
-            for ancestor in _ancestors(name):
-                reader: type = type(self.modules[ancestor])
-                if name.rpartition(".")[2] in self._layers_read_by(reader):
-                    yield f"{reader.__name__} reads its weight directly"
-        for owner in self._owners[id(layer.weight)]:
-            if owner is not layer:
-                yield f"its weight is tied to {self.names[owner][0] or 'the model'}"
-        if isinstance(layer, torch.nn.Conv2d) and 1 < layer.groups == layer.in_channels:
-            yield "it is depthwise, which is too little work for a matrix product"
-
-
-def _is_within(name: str, modules: set[str]) -> bool:
-    return not modules.isdisjoint((name, *_ancestors(name)))
-
-
-def _ancestors(name: str) -> Iterator[str]:
-    while name:
-        name = name.rpartition(".")[0]
-        yield name
+    # Only a sharded layer still has hooks here.
+    vars(quantized).update({k: it for k, it in vars(layer).items() if k.startswith(FORWARD_HOOKS)})

@@ -11,8 +11,8 @@ import torch
 from torch import fx, nn
 
 from pycutlass.model.errors import Error
+from pycutlass.torch.activations import name_of
 from pycutlass.torch.conv2d import Conv2d
-from pycutlass.torch.gated_mlp import name_of
 from pycutlass.torch.linear import Linear
 
 _CONTAINERS = (list, dict, set)

@@ -32,6 +32,9 @@ def grouped_gemm(a: Any, b: Any, ends: Any, **arguments: Any) -> Any:
     return a.new_empty((a.shape[0], b.shape[2]), dtype=_result_type(a, arguments))
 
 
+_gated_grouped_gemm = grouped_gemm
+
+
 def conv2d(
     x: Any,
     w: Any,
@@ -79,6 +82,16 @@ def padded_sides(padding: Sequence[int]) -> tuple[tuple[int, int], tuple[int, in
     raise ArgumentValueError(
         f"padding is {padding}; use an int, (rows, columns) or (top, bottom, left, right)"
     )
+
+
+def check_devices(arguments: Mapping[str, Any]) -> None:
+    """One meta tensor is enough to bring a call here, where a real result would hold no values."""
+    tensors = {name: each for name, each in arguments.items() if isinstance(each, torch.Tensor)}
+    if not next(iter(tensors.values())).is_meta and any(it.is_meta for it in tensors.values()):
+        raise ArgumentValueError(
+            "the input has values, but a weight is on the meta device; load the model first, as "
+            "with load_state_dict(..., assign=True)"
+        )
 
 
 def _check_rank(rank: int, **tensors: Any) -> None:

@@ -1,16 +1,16 @@
 """A transformer's gated MLP, quantised."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
 from pycutlass.model.formulate.formula import ACTIVATIONS
-from pycutlass.torch.linear import Linear, check_features
+from pycutlass.torch.activations import name_of, through, torch_function
+from pycutlass.torch.linear import Linear, check_features, product, product_gradients
 from pycutlass.torch.running import Recipe, run
-from pycutlass.torch.schemes import SCHEMES, WEIGHT_ONLY
+from pycutlass.torch.schemes import BY_NAME
 
 
 class GatedMLP(torch.nn.Module):
@@ -64,55 +64,45 @@ class GatedMLP(torch.nn.Module):
 
 def gated(gate: Linear, up: Linear, activation: str, x: Any) -> Any:
     """`activation(gate(x)) * up(x)`"""
-    scheme = gate._scheme
-    if scheme in WEIGHT_ONLY and x.dtype == torch.float32:
+    name = gate._scheme
+    scheme, is_usual = BY_NAME[name], type(x) is torch.Tensor or torch.compiler.is_compiling()
+    # Only a layer's own call can take any kind of tensor, or find its weight on other devices.
+    if not is_usual or scheme.has_own_input or gate._sharding or "forward" in gate.__dict__:
+        return torch_function(activation)(gate(x)) * up(x)
+    if x.dtype is torch.float32 and scheme.input_codes is None:
         return gated(gate, up, activation, x.bfloat16()).float()
     of_gate, of_up = gate._weights(), up._weights()
-    options = (scheme, activation, gate.in_features, gate.out_features, len(of_gate))
+    options = (name, activation, gate.in_features, gate.out_features, len(of_gate))
     return run(_GATED, options, x, *of_gate, *of_up)
 
 
 def _gated(operators: Any, options: tuple[str, str, int, int, int], x: Any, *weights: Any) -> Any:
     name, activation, features, _, count = options
-    scheme = SCHEMES[name]
+    scheme = BY_NAME[name]
     check_features(x, features)
-    a, arguments = scheme.of_input(operators, x, "x")
-    for role, tensors in (("gate", weights[:count]), ("up", weights[count:])):
-        bias = tensors[-1] if len(tensors) > len(scheme.buffers) else None
-        arguments = arguments | scheme.of_weight(tensors[1:], role) | {f"bias_{role}": bias}
+    gate, up = scheme.parts(weights[:count]), scheme.parts(weights[count:])
+    a, of_input = scheme.of_input(operators, x, gate, "x")
+    of_weights = scheme.of_weight(gate, "gate") | scheme.of_weight(up, "up") | scheme.of_format("w")
+    of_weights |= {"bias_gate": gate.bias, "bias_up": up.bias}
     return operators.gated_gemm(
-        a,
-        weights[0].T,
-        weights[count].T,
-        **arguments,
-        **scheme.of_format("w"),
-        activation=activation,
+        a, gate.codes.T, up.codes.T, **of_input, **of_weights, activation=activation
     )
 
 
-_GATED = Recipe("gated_gemm", _gated)
-
-
-def name_of(activation: Callable[[Any], Any]) -> str:
-    """Found by its values, since each library has its own classes and names for them."""
-    # Close enough to tell the two GELUs apart, and far enough out to meet any clipping.
-    x = torch.linspace(-12, 12, 481, dtype=torch.float32, device="cpu").sinh()
-    refusal = ArgumentValueError(
-        f"activation is {activation!r}, which computes none of {', '.join(ACTIVATIONS)}; "
-        "keep the model's own MLP, whose layers can still be quantised"
+def _backward(options: Any, gradient: Any, needed: Sequence[bool], x: Any, *weights: Any) -> Any:
+    """Neither product was kept, so both are computed again."""
+    name, activation, features, _, count = options
+    scheme, of_gate, of_up = BY_NAME[name], weights[:count], weights[count:]
+    gate, up = (
+        product(torch.ops.pycutlass, scheme, features, x.detach(), it) for it in (of_gate, of_up)
     )
-    try:
-        values = activation(x.clone())  # it may work in place
-        for name in ACTIVATIONS:
-            if torch.allclose(values, _torch_function(name)(x), rtol=1e-5, atol=1e-5):
-                return name
-    except (RuntimeError, TypeError, ValueError) as error:
-        raise refusal from error
-    raise refusal
+    to_gate, to_up = (
+        through(activation, gate, gradient * up),
+        gradient * torch_function(activation)(gate),
+    )
+    first = product_gradients(scheme, features, to_gate, of_gate, needed[: count + 1])
+    second = product_gradients(scheme, features, to_up, of_up, (needed[0], *needed[count + 1 :]))
+    return first[0] + second[0] if needed[0] else None, *first[1:], *second[1:]
 
 
-def _torch_function(name: str) -> Any:
-    functional = torch.nn.functional
-    if name == "gelu_tanh":
-        return partial(functional.gelu, approximate="tanh")
-    return getattr(functional, name)
+_GATED = Recipe("gated_gemm", _gated, _backward, keeps_input=True)

@@ -1,18 +1,22 @@
 """`torch.nn.Linear`, quantised."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
+from torch import Tensor
 
-from pycutlass.model.errors import ArgumentValueError
-from pycutlass.torch.nibbles import from_runs, paired, to_runs, unpaired
-from pycutlass.torch.quantized_layer import QuantizedLayer, check_counts, check_float_layer
+from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
+from pycutlass.torch import sharding
+from pycutlass.torch.quantized_layer import MARKER, QuantizedLayer, check_counts, check_float_layer
 from pycutlass.torch.running import Recipe, run
-from pycutlass.torch.schemes import PAIRS, RUNS, SCHEMES, WEIGHT_ONLY
+from pycutlass.torch.schemes import BY_NAME, Parts, Scheme
 
 
-class Linear(QuantizedLayer):
+class Linear(QuantizedLayer, torch.nn.Linear):
     """Its scheme says how the weight is kept, and whether each input is quantised too."""
+
+    _sharding: sharding.Sharding | None = None
 
     def __init__(
         self,
@@ -22,11 +26,12 @@ class Linear(QuantizedLayer):
         *,
         scheme: str = "w8a8",
         device: Any = None,
+        dtype: Any = None,
     ) -> None:
-        """A layer of zeros, to load a `state_dict` into."""
+        """A layer of zeros, to load a `state_dict` into. `dtype` is the float layer's."""
         check_counts(in_features=in_features, out_features=out_features)
-        super().__init__((out_features, in_features), bias, device, scheme)
         self.in_features, self.out_features = in_features, out_features
+        super().__init__(bias, scheme, device, dtype)
 
     @classmethod
     def from_float(cls, layer: Any, *, scheme: str = "w8a8") -> Self:
@@ -36,57 +41,69 @@ class Linear(QuantizedLayer):
         # A subclass's own `__init__` may not take it.
         named = {} if scheme == "w8a8" else {"scheme": scheme}
         copy = cls(in_features, out_features, has_bias, device=layer.weight.device, **named)
-        copy._copy_from(layer.weight, layer.bias, torch.Tensor.round_)
+        copy._mark(layer.weight.dtype, layer.weight.device)
+        copy._copy_from(layer.weight, layer.bias)
         return copy
 
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return self.out_features, self.in_features
+
     def forward(self, input: Any) -> Any:  # PyTorch's name for it, which callers may use
+        if self._sharding is not None:
+            return sharding.run_sharded(self, self._product, input)
+        if type(input) is not Tensor and (result := self._of_other_kind(input)) is not None:
+            return result
+        result = self._product(input, self.in_features, self._weights())
+        return self._in_training(result) if self.training else result
+
+    def _product(self, x: Any, features: int, weights: Sequence[Any]) -> Any:
         scheme = self._scheme
-        if scheme in WEIGHT_ONLY and input.dtype == torch.float32:
-            return self.forward(input.bfloat16()).float()
-        return run(_LINEAR, (scheme, self.in_features, self.out_features), input, *self._weights())
+        if x.dtype is torch.float32 and BY_NAME[scheme].input_codes is None:
+            return self._product(x.bfloat16(), features, weights).float()
+        return run(_LINEAR, (scheme, features, self.out_features), x, *weights)
+
+    def _of_other_kind(self, x: Any) -> Any:
+        """None for any that the operators take."""
+        if isinstance(x, torch.fx.Proxy):
+            return call_in_trace(self, x)
+        check_tensor(x)
+        if x.is_nested and x.layout == torch.jagged:
+            values, parts = self.forward(x.values()), (x.offsets(), x.lengths())
+            return torch.nested.nested_tensor_from_jagged(values, *parts, jagged_dim=x._ragged_idx)
+        return None
+
+    def register_parameter(self, name: str, param: Any) -> None:
+        """`parallelize_module` shards a layer's parameters, and ours follow suit."""
+        if name not in (MARKER, "weight", "bias") or not sharding.is_distributed(param):
+            super().register_parameter(name, param)
+        elif self._sharding is None and not all(it.is_replicate() for it in param.placements):
+            sharding.shard(self, sharding.sharding_of(param), source_rank=0)
+
+    def _parts(self) -> Parts:
+        return BY_NAME[self._scheme].parts(tuple(map(sharding.whole, self._weights())))
 
     def extra_repr(self) -> str:
-        return (
-            f"{self.in_features}, {self.out_features}, bias={self.bias is not None}, {self._scheme}"
+        has_bias = self._own_bias is not None
+        return f"{self.in_features}, {self.out_features}, bias={has_bias}, {self._scheme}"
+
+
+def call_in_trace(layer: Any, *inputs: Any) -> Any:
+    """In `torch.fx`, our layers are leaves as PyTorch's are."""
+    tracer = inputs[0].tracer
+    if not (path := tracer.path_of_module(layer)):
+        raise ArgumentValueError("torch.fx cannot trace a quantised layer alone; trace its parent")
+    return tracer.create_proxy("call_module", path, inputs, {})
+
+
+def check_tensor(x: Any) -> None:
+    if not isinstance(x, Tensor):
+        raise ArgumentTypeError(f"the input is a {type(x).__name__}; pass a torch.Tensor")
+    if sharding.is_distributed(x):
+        raise ArgumentTypeError(
+            "the input is a DTensor, but the layer is not sharded; make it column-parallel or "
+            "row-parallel, or pass input.to_local()"
         )
-
-    # Whatever leaves the process has its 4-bit codes in order, so kernels may change their own.
-
-    def _stored(self, tensors: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-        if prefix + RUNS in tensors:
-            tensors[prefix + PAIRS] = paired(
-                from_runs(tensors.pop(prefix + RUNS), self.in_features)
-            )
-        return tensors
-
-    def _restore(self, tensors: dict[str, Any], prefix: str = "") -> None:
-        if self._scheme != "w4a16" or prefix + PAIRS not in tensors:
-            return
-        pairs, shape = tensors.pop(prefix + PAIRS), (self.out_features, (self.in_features + 1) // 2)
-        if (pairs.dtype, pairs.shape) != (torch.uint8, shape):
-            raise ArgumentValueError(
-                f"{prefix}{PAIRS} is {pairs.dtype} of shape {tuple(pairs.shape)}, but this layer's "
-                f"is torch.uint8 of shape {shape}"
-            )
-        tensors[prefix + RUNS] = to_runs(unpaired(pairs)[:, : self.in_features])
-
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        self._stored(destination, prefix)
-
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
-        self._restore(state_dict, prefix)
-        super()._load_from_state_dict(state_dict, prefix, *rest)
-        _, _, missing, *_ = rest
-        if prefix + RUNS in missing:
-            missing[missing.index(prefix + RUNS)] = prefix + PAIRS
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_buffers": self._stored(dict(self._buffers))}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._restore(self._buffers)
 
 
 def check_features(x: Any, features: int) -> None:
@@ -96,13 +113,35 @@ def check_features(x: Any, features: int) -> None:
         )
 
 
-def _linear(operators: Any, options: tuple[str, int, int], x: Any, codes: Any, *rest: Any) -> Any:
-    scheme = SCHEMES[options[0]]
-    check_features(x, options[1])
-    a, of_input = scheme.of_input(operators, x, "a")
-    bias = rest[-1] if len(rest) == len(scheme.buffers) else None
-    of_weight = scheme.of_weight(rest, "b") | scheme.of_format("b")
-    return operators.gemm(a, codes.T, **of_input, **of_weight, bias=bias)
+def _linear(operators: Any, options: tuple[str, int, int], x: Any, *weights: Any) -> Any:
+    return product(operators, BY_NAME[options[0]], options[1], x, weights)
 
 
-_LINEAR = Recipe("gemm", _linear)
+def product(operators: Any, scheme: Scheme, features: int, x: Any, weights: Sequence[Any]) -> Any:
+    check_features(x, features)
+    parts = scheme.parts(tuple(weights))
+    a, of_input = scheme.of_input(operators, x, parts, "a")
+    of_weight = scheme.of_weight(parts, "b") | scheme.of_format("b")
+    return operators.gemm(a, parts.codes.T, **of_input, **of_weight, bias=parts.bias)
+
+
+def product_gradients(
+    scheme: Scheme, features: int, gradient: Any, weights: Sequence[Any], needed: Sequence[bool]
+) -> list[Any]:
+    """Of the input, as if it had not been rounded, and of each weight: only a bias has one."""
+    parts, results = scheme.parts(tuple(weights)), [None] * len(needed)
+    if needed[0]:
+        matrix = scheme.dequantized(parts, features, gradient.dtype)
+        results[0] = torch.ops.pycutlass.gemm(gradient, matrix)
+    if parts.bias is not None and needed[-1]:
+        results[-1] = gradient.reshape(-1, len(parts.bias)).sum(0, dtype=parts.bias.dtype)
+    return results
+
+
+def _backward(options: Any, gradient: Any, needed: Sequence[bool], _: Any, *weights: Any) -> Any:
+    return product_gradients(BY_NAME[options[0]], options[1], gradient, weights, needed)
+
+
+_LINEAR = Recipe(
+    "gemm", _linear, _backward, is_ours_alone=lambda options: not BY_NAME[options[0]].has_own_input
+)

@@ -11,7 +11,7 @@ import torch
 import pycutlass
 from pycutlass.torch import fakes, inductor, nibbles
 from pycutlass.torch.gradients import autograd_kernel
-from pycutlass.torch.products import PRODUCTS
+from pycutlass.torch.products import PRODUCTS, gated_grouped_gemm
 
 # `torch.library.custom_op` would cost the host some 45 µs more in each call.
 _LIBRARY = torch.library.Library("pycutlass", "FRAGMENT")
@@ -42,6 +42,13 @@ _GROUPED_GEMM = """(
     bool allow_tf32=False, bool fast_accum=False, bool batch_invariant=False,
     int[]? block_a=None, int[]? block_b=None, str? weight_dtype=None, Tensor? zero_point_b=None
 ) -> Tensor"""
+# Internal, for experts' layers. Compiled packages call it: keep its name and its schema.
+_GATED_GROUPED_GEMM = """(
+    Tensor a, Tensor b, Tensor w_up, Tensor ends, Tensor? scale_a=None, Tensor? scale_b=None,
+    Tensor? scale_up=None, Tensor? zero_point_b=None, Tensor? zero_point_up=None,
+    *, str activation="silu", ScalarType? out_dtype=None,
+    int[]? block_a=None, int[]? block_b=None, str? weight_dtype=None
+) -> Tensor"""
 _CONV2D = """(
     Tensor x, Tensor w, Tensor? c=None, Tensor? scale_x=None, Tensor? scale_w=None,
     Tensor? zero_point_x=None, Tensor? zero_point_w=None, Tensor? bias=None,
@@ -58,6 +65,7 @@ def register_operators() -> None:
     _register("gemm", _GEMM, PRODUCTS["gemm"])
     _register("gated_gemm", _GATED_GEMM, PRODUCTS["gated_gemm"])
     _register("grouped_gemm", _GROUPED_GEMM, PRODUCTS["grouped_gemm"])
+    _register("_gated_grouped_gemm", _GATED_GROUPED_GEMM, gated_grouped_gemm)
     _register("conv2d", _CONV2D, PRODUCTS["conv2d"])
     _register("quantize", _QUANTIZE, _quantize)
     _register("pack", _PACK, _pack)
@@ -80,6 +88,7 @@ def _register(name: str, schema: str, run: Callable[..., Any]) -> None:
         return hidden()(*tensors, **options)
 
     def fake(**arguments: Any) -> Any:
+        fakes.check_devices(arguments)
         inductor.register_rewrites()  # if Inductor is to compile this, it has been imported by now
         return getattr(fakes, name)(**arguments)
 

@@ -42,6 +42,15 @@ def gated_request(*matrices: Any, activation: str = "silu", **arguments: Any) ->
     return gated.request(*matrices, activation=activation, **arguments)
 
 
+def _gated_grouped(**arguments: Any) -> Any:
+    return run(*gated_grouped_request(**arguments), None)
+
+
+def gated_grouped_request(*matrices: Any, activation: str = "silu", **arguments: Any) -> Request:
+    return grouped.request(*matrices, activation=activation, **arguments)
+
+
+gated_grouped_gemm = _compiling_ahead(_gated_grouped, gated_grouped_request)
 _convolve = _compiling_ahead(pycutlass.conv2d, conv.request)
 
 

@@ -9,7 +9,7 @@ import torch
 
 from pycutlass.model.types import parse_type
 from pycutlass.model.view import round_up
-from pycutlass.ops import conv, quantize
+from pycutlass.ops import conv, grouped, quantize
 from pycutlass.ops.gemm import request as gemm_request
 from pycutlass.ops.lowering import LoweredPass
 from pycutlass.ops.operands import describe, device_for, driver_for, operand_of
@@ -64,6 +64,12 @@ class Recording:
 
     def gated_gemm(self, *matrices: Any, **arguments: Any) -> Any:
         return self._product(gated_request(*matrices, **arguments))
+
+    def grouped_gemm(self, *matrices: Any, **arguments: Any) -> Any:
+        return self._product(grouped.request(*matrices, **arguments))
+
+    def _gated_grouped_gemm(self, a: Any, b: Any, w_up: Any, ends: Any, **arguments: Any) -> Any:
+        return self.grouped_gemm(a, b, ends, w_up=w_up, **arguments)
 
     def conv2d(
         self, x: Any, w: Any, channels_last: bool, padding: Sequence[int], **arguments: Any

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from pycutlass.model.errors import ArgumentTypeError
 from pycutlass.ops import quantize
 from pycutlass.ops.any_rows import with_any_rows
 from pycutlass.ops.paths import LAYER_PATHS, LAYER_SCRIPTS
@@ -19,7 +20,6 @@ from pycutlass.ops.short_path import can_take_a_short_path
 from pycutlass.runtime.arrays import torch_private
 from pycutlass.runtime.arrays.torch_private import dispatch_modes, is_untraced, may_have_tangents
 from pycutlass.runtime.compiling import BACKGROUND
-from pycutlass.torch.gradients import NoGradient
 from pycutlass.torch.recording import Recording
 from pycutlass.torch.script import Script
 
@@ -32,7 +32,12 @@ class Recipe:
 
     operation: str
     compute: Callable[..., Any]
+    # `backward(options, gradient, needed, input, *weights)` gives each tensor's gradient, or None.
+    backward: Callable[..., Any] | None = None
+    keeps_input: bool = False  # or else `backward` gets None for it
     has_operators: bool = True  # or else a call that needs them gives None
+    # Of the options. A short path cannot hold PyTorch's own kernels.
+    is_ours_alone: Callable[[Any], bool] = lambda options: True
 
     @property
     def takes_tokens(self) -> bool:
@@ -51,27 +56,52 @@ def run(recipe: Recipe, options: Hashable, *tensors: Any) -> Any:
     """It leaves out PyTorch's dispatcher, unless something there has to see the call."""
     x = tensors[0]
     if not (
-        is_dynamo_compiling() or type(x) is not Tensor or dispatch_modes() or may_have_tangents()
+        is_dynamo_compiling()
+        or type(x) is not Tensor
+        or dispatch_modes()
+        or may_have_tangents()
+        or (x.requires_grad and torch.is_grad_enabled())
     ):
-        if x.requires_grad and torch.is_grad_enabled():
-            if is_untraced() and not any(weight.requires_grad for weight in tensors[1:]):
-                # Detached, as autograd forbids in-place changes to a view that a Function returned.
-                return NoGradient.apply(
-                    recipe.operation, lambda: run(recipe, options, *tensors).detach(), x
-                )
-        else:
+        try:
             key = (recipe, options, x.shape, len(tensors))
-            for path in _paths_for(key, ()):
-                if (result := path(*tensors)) is not None:
-                    return result
-            if _is_plain(tensors) and (result := _run_on_a_new_path(key, tensors)) is not None:
+        except RuntimeError:
+            raise ArgumentTypeError("the input is nested; give it layout=torch.jagged") from None
+        for path in _paths_for(key, ()):
+            if (result := path(*tensors)) is not None:
                 return result
+        if _is_plain(tensors) and (result := _run_on_a_new_path(key, tensors)) is not None:
+            return result
+    is_tracked = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+    if is_tracked and recipe.backward and not may_have_tangents():
+        result = run(recipe, options, *(it.detach() if it.requires_grad else it for it in tensors))
+        return _WithBackward.apply(recipe, options, result, *tensors)
     return recipe.compute(torch.ops.pycutlass, options, *tensors) if recipe.has_operators else None
+
+
+class _WithBackward(torch.autograd.Function):
+    """The result is computed outside it, as PyTorch 2.11 cannot trace all of that inside one."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(recipe: Recipe, options: Hashable, result: Any, *tensors: Any) -> Any:
+        # Autograd forbids in-place changes to an input that a Function returned.
+        return result.clone() if is_dynamo_compiling() else result.detach()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.recipe, ctx.options, _, x, *weights = inputs
+        ctx.save_for_backward(x if ctx.recipe.keeps_input else None, *weights)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
+        needed, tensors = ctx.needs_input_grad[3:], ctx.saved_tensors
+        return None, None, None, *ctx.recipe.backward(ctx.options, gradient, needed, *tensors)
 
 
 def _is_plain(tensors: Sequence[Any]) -> bool:
     is_constant = all(type(each) is Tensor and not each.requires_grad for each in tensors[1:])
-    return is_constant and is_untraced()
+    return is_constant and not any(each.is_meta for each in tensors) and is_untraced()
 
 
 def _run_on_a_new_path(key: tuple[Recipe, Hashable, Any, int], tensors: Sequence[Any]) -> Any:
@@ -80,6 +110,8 @@ def _run_on_a_new_path(key: tuple[Recipe, Hashable, Any, int], tensors: Sequence
         result = recipe.compute(recording := Recording(), options, *tensors)
         _rehearsal.recordings += [recording, *_at_other_rows(recipe, options, tensors)]
         return result.zero_()
+    if not recipe.is_ours_alone(options):
+        return None
     layer = (recipe, options, shape[-1:], len(tensors))
     scripts = (adapt(*tensors) for adapt in LAYER_SCRIPTS.get(layer, ()))
     script = next(filter(None, scripts), None) or _recorded(recipe, options, tensors, layer)

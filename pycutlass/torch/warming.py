@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
 from typing import Any
 
 import torch
@@ -11,10 +10,12 @@ import torch
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.runtime.compiling import Progress, precompile
 from pycutlass.runtime.driver import Driver
+from pycutlass.torch import device_hooks, sharding
 from pycutlass.torch.conv2d import Conv2d
+from pycutlass.torch.experts import Experts, Stack
 from pycutlass.torch.fusion import gated_layers
 from pycutlass.torch.linear import Linear
-from pycutlass.torch.quantized_layer import FLOAT_TYPES, QuantizedLayer, check_model
+from pycutlass.torch.quantized_layer import FLOAT_TYPES, check_model
 from pycutlass.torch.running import rehearsing
 
 
@@ -32,7 +33,7 @@ def warm_up(model: Any, *example_inputs: Any) -> None:
         )
     with torch.no_grad(), rehearsing() as recordings:
         for module, example in _token_examples(model):
-            module.forward(example)
+            module.forward(*example)
         if example_inputs:
             with _evaluating(model):
                 model(*example_inputs)
@@ -48,25 +49,29 @@ def warm_up(model: Any, *example_inputs: Any) -> None:
                 lowering.executable(choice)
 
 
-def _token_examples(model: Any) -> Iterator[tuple[Any, Any]]:
-    """An input for each layer that takes tokens. A gated MLP stands for its own layers."""
+def _token_examples(model: Any) -> Iterator[tuple[Any, tuple[Any, ...]]]:
+    """Inputs for each layer that takes tokens. A gated MLP stands for its own layers."""
     types = _activation_types(model)
     covered: set[Any] = set()
     for module in model.modules():
         layers: Sequence[Any] = gated_layers(module) or [module]
-        if isinstance(layers[0], Linear) and module not in covered:
-            covered.update(layers)
-            first = layers[0]
-            for dtype in types or [torch.get_default_dtype()]:
-                yield module, first.weight_scale.new_zeros((2, first.in_features), dtype=dtype)
+        first = module.gates if isinstance(module, Experts) else layers[0]
+        if not isinstance(first, Linear | Stack) or isinstance(module, Stack) or module in covered:
+            continue
+        covered.update(layers)
+        device = device_hooks.device_of(first)
+        for dtype in types or [torch.get_default_dtype()]:
+            x = torch.zeros((2, sharding.local_inputs(first)), dtype=dtype, device=device)
+            if not isinstance(module, Experts):
+                yield module, (x,)
+                continue
+            for count in (1, 2):  # the experts of one token, which are the products' rows
+                yield module, (x[:1], x.new_zeros((1, count)).long(), x.new_zeros((1, count)))
 
 
 def _activation_types(model: Any) -> set[Any]:
-    """Those of the model's parameters, of the float layers that it had, and of any autocast."""
-    former = (
-        module._float_type for module in model.modules() if isinstance(module, QuantizedLayer)
-    )
-    types = set(chain((parameter.dtype for parameter in model.parameters()), former))
+    """Those of the model's parameters, which include our layers' markers, and of any autocast."""
+    types = {parameter.dtype for parameter in model.parameters()}
     if torch.is_autocast_enabled("cuda"):
         types.add(torch.get_autocast_dtype("cuda"))
     return types.intersection(FLOAT_TYPES)

@@ -1,27 +1,30 @@
-"""Which layers a module uses through their `.weight`, and so cannot do without in float."""
+"""Which layers a module uses through their `.weight`, which is slow to read once quantised."""
 
 import dis
 import inspect
 from collections.abc import Iterator
-from itertools import pairwise
 from types import CodeType
 
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_DESCRIPTIONS = ("dtype", "device", "shape")
 
 
-def layers_read_by(module_class: type) -> set[str]:
+def layers_read_by(module_class: type) -> dict[str, bool]:
     """Each `name` for which `forward`, or a method that it reaches, holds `.name.weight`.
 
+    It maps to whether any such read may want the values, and not just a type or the like.
     This reads bytecode, since running the model would need inputs and would take only one path:
     TransformerEncoderLayer reads its weights only on its fast one.
     """
-    names: set[str] = set()
+    names: dict[str, bool] = {}
     waiting, seen = ["forward"], {"forward"}
     while waiting:
         for code in _definitions(module_class, waiting.pop()):
             steps = (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
             attributes = [step.argval if step.opname in _ATTRIBUTE_LOADS else "" for step in steps]
-            names.update(name for name, then in pairwise(attributes) if name and then == "weight")
+            for name, then, last in zip(attributes, attributes[1:], attributes[2:], strict=False):
+                if name and then == "weight":
+                    names[name] = names.get(name, False) or last not in _DESCRIPTIONS
             waiting += set(attributes) - seen
             seen.update(attributes)
     return names

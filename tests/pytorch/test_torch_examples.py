@@ -102,3 +102,20 @@ def test_damaged_model_exits_2(run, bert):
     (bert[1] / "model.safetensors").write_bytes(b"cut short")
     code, printed = run(*bert)
     assert code == 2 and "cannot read the model" in printed
+
+
+def test_chat_answers_saves_and_reloads(run, tmp_path, monkeypatch):
+    transformers, models = pytest.importorskip("transformers"), pytest.importorskip("tiny_models")
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(f"w{each}" for each in range(27))]
+    tokenizer = transformers.BertTokenizer(vocab={word: words.index(word) for word in words})
+    tokenizer.chat_template = "{{ messages[0].content }}"
+    for part in (tokenizer, models.tiny()):
+        part.save_pretrained(tmp_path / "float")
+    command = "chat.py", tmp_path / "float", "--tokens", 2, "--prompt", "w1 w2"
+    code, printed = run(*command, "--scheme", "w4a16", "--save", tmp_path / "saved")
+    assert code == 0 and re.search(r"answer +w\d", printed), printed
+    assert "pack-quantized" in (tmp_path / "saved" / "config.json").read_text()
+    assert run(*command, "--scheme", "w2")[0] == run(*command, "--save", tmp_path)[0] == 2
+    forward = pycutlass.torch.Linear.forward
+    monkeypatch.setattr(pycutlass.torch.Linear, "forward", lambda *it: forward(*it).normal_())
+    assert run(*command)[0] == 1

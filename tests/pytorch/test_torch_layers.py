@@ -195,7 +195,7 @@ def small_model(device):
     return model
 
 
-def test_compiled_model_runs_until_a_gradient_is_asked_for(device):
+def test_a_compiled_model_gives_the_same_results_and_gradients(device):
     model = small_model(device)
     backend = "inductor" if device == "cuda" else "aot_eager"  # its C++ takes long to build
     fast = torch.compile(model, fullgraph=True, dynamic=True, backend=backend)
@@ -203,8 +203,8 @@ def test_compiled_model_runs_until_a_gradient_is_asked_for(device):
         x = torch.randn(batch, 16, 3, 4, device=device, requires_grad=True)
         result = fast(x)
         assert torch.equal(result, model(x))
-    with pytest.raises(pycutlass.Error, match="is for inference"):
-        result.sum().backward()
+    gradients = (torch.autograd.grad(each.sum(), x) for each in (result, model(x)))
+    torch.testing.assert_close(*gradients)
 
 
 def test_model_replays_in_a_cuda_graph(cuda):

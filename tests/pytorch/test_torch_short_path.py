@@ -139,15 +139,15 @@ def test_tracers_and_transforms_still_see_a_layer_that_has_a_path(any_gpu):
         layer(x._neg_view())
 
 
-def test_an_input_that_needs_a_gradient_is_quick_and_still_refused(any_gpu, long_calls):
+def test_an_input_that_needs_a_gradient_is_quick_too(any_gpu, long_calls):
     layer, x = linear().to(any_gpu), torch.randn(6, 32, device=any_gpu, requires_grad=True)
     with torch.no_grad():
         expected = layer(x)
     long_calls.clear()
     result = layer(x)
     assert torch.equal(result, expected) and long_calls == []
-    with pytest.raises(pycutlass.Error, match="is for inference"):
-        result.relu_().sum().backward()
+    result.relu_().sum().backward()
+    torch.testing.assert_close(x.grad, (expected > 0).float() @ layer.weight)
 
 
 @pytest.mark.parametrize("kind", ["gemm", "plan", "packed"])

@@ -12,7 +12,7 @@ import torch
 from pycutlass.model.errors import Error
 from pycutlass.model.types import INT8
 from pycutlass.planning.quantize import LARGEST_CODES
-from pycutlass.torch.gated_mlp import name_of
+from pycutlass.torch.activations import name_of
 from pycutlass.torch.quantized_layer import FLOAT_TYPES
 
 _LARGEST_CODE = LARGEST_CODES[INT8]

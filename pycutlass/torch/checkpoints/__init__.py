@@ -1,0 +1,1 @@
+"""Hugging Face folders: reading each format, and writing compressed-tensors'."""
