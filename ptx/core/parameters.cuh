@@ -71,11 +71,18 @@ struct Placement {
   uint8 places[144];
 };
 
+// A row of a grouped product's tiles. It says where its strip begins, in the result and in the
+// table of such rows, and where its group ends.
+struct alignas(16) TileRow {
+  static constexpr int strip_height = 16;
+  int32 group, top, end, strip_start;
+};
+
 // See schedule/grouped.cuh.
 struct Groups {
-  const char* ends;
-  int64 stride;
-  int32 end_bytes, count, rows, k, tiles_across;
+  const TileRow* tile_rows;
+  int32 count, most_items, k;
+  Divisor tiles_across;
 };
 
 // An epilogue's inputs are numbered by its expression: see pycutlass/model/epilogue.py.
@@ -146,6 +153,14 @@ struct PadParameters {
   Vector fill;
   int32 height, width, channels, top, left, all_chunks;
   Divisor chunks, groups, padded_width, padded_height;
+};
+
+// See kernels/list_tile_rows.cuh.
+struct TileRowParameters {
+  const char* ends;
+  int64 stride;
+  TileRow* tile_rows;
+  int32 end_bytes, groups, rows, tile_m, entries;
 };
 
 // See kernels/fold_norm.cuh.

@@ -73,7 +73,8 @@ struct WgmmaGemm {
     if (warp == 1 && isa::elect_one()) init_barriers(memory);
     isa::sync_block();
     if constexpr (cluster_blocks > 1) isa::sync_cluster();
-    // Each job waits for the kernel before at the last moment, but groups' ends are needed at once.
+    // Each job waits for the kernel before at the last moment, but groups' tiles are needed at
+    // once.
     if constexpr (Config::grouped) isa::wait_for_previous_kernel();
 
     if (warp < 4) {
@@ -152,7 +153,7 @@ struct WgmmaGemm {
   // Asking for the first blocks early keeps memory busy while the kernel before this one ends, and
   // is safe even if that kernel writes them. An A of few rows is left out: it is soon in L2.
   static DEVICE void prefetch(const Parameters& parameters) {
-    // The kernel before may still be writing the groups' ends.
+    // The kernel before may still be listing the tiles.
     if constexpr (Config::grouped) return isa::tma_prefetch_map(parameters.weight_maps[0].whole);
     const Schedule first = first_item(parameters);
     if (!first.has_work()) return;

@@ -1,68 +1,55 @@
-// The tiles of a grouped product, found by walking the groups' ends on the device.
+// The tiles of a grouped product, from the table that kernels/list_tile_rows.cuh has just made.
 #pragma once
 #include "core/numeric.cuh"
 #include "core/tile.cuh"
 
 namespace pycutlass {
 
-// A cluster takes every `places`-th tile. Each end is clamped between the one before it and M, so
-// no value leads out of bounds. The rows after the last end make one more group, the unused one.
+// A cluster takes every `places`-th tile. The rows after the last end make one more group, the
+// unused one.
 template <int tile_m, int tile_n, int cluster_n = 1>
 class GroupedSchedule {
-  static constexpr int strip_height = 16;
-
  public:
   DEVICE explicit GroupedSchedule(const Groups& groups)
       : groups_(groups), item_(isa::block_index() / cluster_n) {
-    seek();
+    look_up();
   }
 
-  DEVICE bool has_work() const { return group_ < groups_.count; }
-  DEVICE bool has_unused_tile() const { return !has_work() && item_ < items(); }
+  DEVICE bool has_work() const { return row_.group < groups_.count; }
+  DEVICE bool has_unused_tile() const { return row_.group == groups_.count; }
   static DEVICE bool is_surely_last() { return false; }
 
   DEVICE void advance() {
     item_ += isa::grid_blocks() / cluster_n;
-    seek();
+    look_up();
   }
 
   // Neighbours go down a strip of rows, so that they share the group's weights in L2.
   DEVICE Tile tile(int rank) const {
-    const uint32 strip_items = strip_height * groups_.tiles_across;
-    const uint32 top = item_ / strip_items * strip_height, place = item_ % strip_items;
-    const uint32 height = least<uint32>(strip_height, tiles_down() - top);
+    const uint32 place = item_ - row_.strip_start * groups_.tiles_across.value;
+    const uint32 height = least(+TileRow::strip_height, ceil_div(row_.end - row_.top, tile_m));
     Tile tile{};
-    tile.row = begin_ + (top + place % height) * tile_m;
+    tile.row = row_.top + place % height * tile_m;
     tile.column = (place / height * cluster_n + rank) * tile_n;
-    tile.batch.inner = group_;
+    tile.batch.inner = row_.group;
     tile.k_length = groups_.k;
-    tile.row_end = end_;
+    tile.row_end = row_.end;
     return tile;
   }
 
  private:
-  DEVICE uint32 tiles_down() const { return ceil_div(end_ - begin_, tile_m); }
-  DEVICE uint32 items() const { return tiles_down() * groups_.tiles_across; }
-
-  DEVICE void seek() {
-#pragma unroll 1
-    while (has_work() && item_ >= items()) {
-      item_ -= items();
-      ++group_;
-      begin_ = end_;
-      end_ = has_work() ? clamp<int64>(stored_end(), begin_, groups_.rows) : groups_.rows;
-    }
-  }
-
-  DEVICE int64 stored_end() const {
-    const char* source = groups_.ends + group_ * groups_.stride;
-    return groups_.end_bytes == 8 ? isa::load_global<int64>(source)
-                                  : isa::load_global<int32>(source);
+  // A strip's items are as many as its rows have, so this finds one of that strip's rows.
+  DEVICE void look_up() {
+    row_.group = groups_.count + 1;
+    if (item_ >= uint32(groups_.most_items)) return;
+    int index = item_;
+    groups_.tiles_across.split(index);
+    row_ = isa::load_global<TileRow>(groups_.tile_rows + index);
   }
 
   const Groups& groups_;
-  uint32 item_;  // counted from the group's first
-  int group_ = -1, begin_ = 0, end_ = 0;
+  uint32 item_;
+  TileRow row_;
 };
 
 }  // namespace pycutlass

@@ -13,6 +13,7 @@ from pycutlass.planning.block_scales import with_readable_blocks
 from pycutlass.planning.catalog import spec_of, window_sums_tiling
 from pycutlass.planning.finish import finish_steps
 from pycutlass.planning.geometry import Geometry
+from pycutlass.planning.groups import tile_row_step
 from pycutlass.planning.images import lay_out, pad_step
 from pycutlass.planning.passes import Scratch, repack_steps, row_sum_steps
 from pycutlass.planning.signature import Signature, bare_epilogue
@@ -45,8 +46,7 @@ class _Builder:
         def safe(view: View) -> View:
             return self._copy(view, kept=0) if view.slot in self._overwritten else view
 
-        epilogue, ends = problem.epilogue.with_views(safe), problem.ends and safe(problem.ends)
-        problem = replace(problem, epilogue=epilogue, ends=ends)
+        problem = replace(problem, epilogue=problem.epilogue.with_views(safe))
         if problem.a.window:
             problem, steps = lay_out(problem, self.scratch, self._overwritten)
             self.steps += steps
@@ -83,8 +83,14 @@ class _Builder:
         stored = self._as_partial_sums(problem, slices) if slices > 1 else problem
         spec = spec_of(choice.tiling, Signature.of(stored), self._device)
         spec = spec.for_weight(*Geometry.of(problem).weight_size(choice.swapped))
+        table = None
+        if problem.ends:
+            listing = tile_row_step(problem.ends, problem.m, choice.tiling.m, self.scratch)
+            self.steps.append(listing)
+            table = listing.table
         self.steps += [
-            ProductStep(spec, part, slices, slice_k, choice.placed) for part in stored.parts()
+            ProductStep(spec, part, slices, slice_k, choice.placed, table)
+            for part in stored.parts()
         ]
         if slices > 1:
             self.steps += finish_steps(problem, stored.out, slices)

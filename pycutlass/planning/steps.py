@@ -20,6 +20,7 @@ class ProductStep:
     slices: int
     slice_k: int
     placed: bool = False
+    tile_rows: View | None = None  # of a grouped product
 
     @property
     def kernel(self) -> Kernel:
@@ -71,7 +72,15 @@ class FoldStep:
     channels: int
 
 
-Step = ProductStep | FinishStep | PassStep | PadStep | FoldStep
+@dataclass(frozen=True)
+class TileRowStep:
+    kernel: Kernel
+    ends: View
+    table: View  # it has room for an entry for each of the product's rows
+    tile_m: int
+
+
+Step = ProductStep | FinishStep | PassStep | PadStep | FoldStep | TileRowStep
 
 
 @dataclass(frozen=True)

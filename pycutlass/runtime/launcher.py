@@ -10,8 +10,17 @@ from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.rows import ANY_ROWS, size_at, span_at
 from pycutlass.model.types import FLOAT32
 from pycutlass.model.view import View, ceil_div, round_up
+from pycutlass.planning.groups import most_tile_rows
 from pycutlass.planning.placement import order_of_places, placed_strips
-from pycutlass.planning.steps import FinishStep, FoldStep, PadStep, PassStep, ProductStep, Step
+from pycutlass.planning.steps import (
+    FinishStep,
+    FoldStep,
+    PadStep,
+    PassStep,
+    ProductStep,
+    Step,
+    TileRowStep,
+)
 from pycutlass.planning.strips import Strips, cut_strips
 from pycutlass.planning.wgmma import WgmmaSpec
 from pycutlass.runtime.driver import Driver, Launch
@@ -52,6 +61,8 @@ class Launcher(ABC):
             return _PadLauncher(step, driver)
         if isinstance(step, FoldStep):
             return _FoldLauncher(step, driver)
+        if isinstance(step, TileRowStep):
+            return _TileRowLauncher(step, driver)
         if isinstance(step, FinishStep):
             return _FinishLauncher(step, driver)
         kind = PersistentLauncher if isinstance(step.spec, WgmmaSpec) else _ProductLauncher
@@ -148,6 +159,21 @@ class _FoldLauncher(Launcher):
         return ceil_div(fields.channels, 4 * self._source.threads)
 
 
+class _TileRowLauncher(Launcher):
+    def __init__(self, step: TileRowStep, driver: Driver) -> None:
+        super().__init__(step, driver)
+        fields, ends, self._m = self._block.fields, step.ends, step.table.shape[0]
+        self._block.set_address(fields, "ends", ends)
+        self._block.set_address(fields, "tile_rows", step.table)
+        fields.stride, fields.end_bytes = ends.strides[1], ends.dtype.itemsize
+        fields.groups, fields.tile_m = ends.size, step.tile_m
+
+    def _lay_out(self, fields: Any, rows: int) -> int:
+        fields.rows = size_at(self._m, rows)
+        fields.entries = most_tile_rows(fields.rows, fields.tile_m, fields.groups)
+        return 1
+
+
 class _TileLauncher(Launcher):
     """For kernels whose work is tiles of the result, in the order of ptx/schedule/raster.cuh."""
 
@@ -227,12 +253,12 @@ class _ProductLauncher(_TileLauncher):
                 *(height, width, *window.before, *window.stride, *window.dilation),
                 groups * channels,
             )
-        if ends := problem.ends:
-            field = fields.groups
-            self._block.set_address(field, "ends", ends)
-            field.stride, field.end_bytes = ends.strides[1], ends.dtype.itemsize
-            field.count, field.k = ends.size, problem.k
-            field.tiles_across = ceil_div(problem.n, spec.result_columns * tiling.cluster[1])
+        if step.tile_rows:
+            groups = fields.groups
+            self._block.set_address(groups, "tile_rows", step.tile_rows)
+            groups.count, groups.k = problem.batch[1], problem.k
+            across = ceil_div(problem.n, spec.result_columns * tiling.cluster[1])
+            groups.tiles_across = divisor(across)
 
     def _lay_out(self, fields: Any, rows: int) -> int:
         sizes = self._sizes_at(rows)
@@ -241,10 +267,11 @@ class _ProductLauncher(_TileLauncher):
         return self._set_raster(fields, self._strips(sizes, together=self._together))
 
     def _set_groups(self, fields: Any, m: int) -> int:
-        """Returns the most tiles that any ends could make, with the rows that none claims."""
+        """Returns the most tiles that any ends could make."""
         groups = fields.groups
-        groups.rows = m
-        return _within_limit((m // self._tile[0] + min(groups.count + 1, m)) * groups.tiles_across)
+        most = most_tile_rows(m, self._tile[0], groups.count) * groups.tiles_across.value
+        groups.most_items = _within_limit(most)
+        return int(most)
 
 
 class PersistentLauncher(_ProductLauncher):

@@ -92,3 +92,12 @@ def test_bad_arguments_are_named(emulator, changes, message):
     arguments = {"a": np.ones((6, 5), np.int8), "b": np.ones((3, 5, 3), np.int8), "ends": [1, 2, 3]}
     with pytest.raises(pycutlass.Error, match=message):
         pycutlass.grouped_gemm(**arguments | changes, device=emulator)
+
+
+@pytest.mark.parametrize("groups", [1023, 1024, 2500])
+def test_more_groups_than_a_block_has_threads_and_most_of_them_empty(driver, random, groups):
+    ends = np.searchsorted(np.sort(random.integers(0, groups, 37)), np.arange(groups), "right")
+    ends[groups // 2] = 0  # clamped to the one before
+    for kernel in kernels_for(driver):
+        a, b = experts(random, "int8", 40, 16, 16, groups)
+        Layers(driver).grouped_gemm(a, b, ends, "int32", kernel=kernel)

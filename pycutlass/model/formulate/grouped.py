@@ -12,7 +12,7 @@ from pycutlass.model.formulate.options import Options
 from pycutlass.model.problem import Problem
 from pycutlass.model.view import Argument, View
 
-MOST_GROUPS = 65_536  # blocks find their group by reading the ends one by one
+MOST_GROUPS = 65_536  # one block reads all the ends
 _BY_GROUP = {
     name: vector
     for vector, (axis, names) in VECTORS.items()
