@@ -105,7 +105,8 @@ def _register(name: str, schema: str, run: Callable[..., Any]) -> None:
     operator = define(name, schema)
     if "ScalarType" not in schema:
         return
-    twin = define(f"_{name}_with_type_name", schema.replace("ScalarType", "str"))
+    # Inductor's code calls it inside a class, where Python would mangle two leading underscores.
+    twin = define(f"_{name.removeprefix('_')}_with_type_name", schema.replace("ScalarType", "str"))
 
     def trace_twin(mode: Any, operator: Any, types: Any, inputs: Any, options: Any) -> Any:
         with mode:

@@ -228,3 +228,9 @@ def test_the_librarys_errors_come_through():
 def test_importing_pycutlass_does_not_import_pytorch():
     output, _ = run_python("import sys, pycutlass; print('torch' in sys.modules)")
     assert output.strip() == "False"
+
+
+def test_no_operators_name_is_mangled_in_the_class_that_inductor_writes():
+    names = [name for name in torch._C._dispatch_get_all_op_names() if "pycutlass::" in name]
+    assert "pycutlass::_gated_grouped_gemm_with_type_name" in names
+    assert [name for name in names if "::__" in name] == []
