@@ -5,6 +5,7 @@ python -m calibration.fit [TIMINGS]
 
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,12 +23,15 @@ _NOISE = 0.03
 _TIE = 0.012  # estimates this close are nearly as likely to be picked
 
 
-def fit(table: Table) -> Constants:
+def fit(table: Table, start: Constants, names: Sequence[str]) -> Constants:
     """First the times, and then the picks too. Logarithms keep every constant positive."""
     weights = np.exp(-table.losses / _NEAR_THE_BEST)
 
+    def constants_at(logs: Array) -> Constants:
+        return start._replace(**dict(zip(names, np.exp(logs), strict=True)))
+
     def estimates(logs: Array) -> Array:
-        return table.log_estimates(Constants(*np.exp(logs)))
+        return table.log_estimates(constants_at(logs))
 
     def errors(estimated: Array) -> Array:
         error = estimated - table.log_times
@@ -40,10 +44,11 @@ def fit(table: Table) -> Constants:
         loss = table.means(table.losses, np.exp(-table.above_best(estimated) / _TIE))
         return float(np.hypot(errors(estimated), _NOISE).mean() + loss.mean())
 
+    logs = np.log([getattr(start, name) for name in names])
     logs = least_squares(
-        lambda logs: errors(estimates(logs)), np.log(FITTED), loss="soft_l1", f_scale=_NOISE
+        lambda logs: errors(estimates(logs)), logs, loss="soft_l1", f_scale=_NOISE
     ).x
-    return Constants(*np.exp(minimize(error_and_loss, logs, method="L-BFGS-B").x))
+    return constants_at(minimize(error_and_loss, logs, method="L-BFGS-B").x)
 
 
 def write_constants(fitted: Constants) -> None:
@@ -56,11 +61,19 @@ def write_constants(fitted: Constants) -> None:
 
 def main(path: Path = RECORDED) -> None:
     card, timings = read_timings(path)
-    drawn = Table(card, [each for each in timings if not each.work.suite])
+    drawn = [each for each in timings if not each.work.suite]
+    narrow = Table(card, [each for each in drawn if each.work.kind.endswith("a16")])
+    others = Table(card, [each for each in drawn if not each.work.kind.endswith("a16")])
     suites = Table(card, [each for each in timings if each.work.suite])
-    fitted = fit(drawn)
+    # Narrow weights have kernels of their own, which must not bend the others' constants.
+    fitted = fit(others, FITTED, [name for name in FITTED._fields if name != "narrow_copy"])
+    fitted = fit(narrow, fitted, ["narrow_copy"])
     write_constants(fitted)
-    for title, table in (("drawn work", drawn), ("suites, not fitted", suites)):
+    for title, table in (
+        ("drawn work", others),
+        ("narrow", narrow),
+        ("suites, not fitted", suites),
+    ):
         loss = np.expm1(table.losses_of_picks(fitted).mean())
         print(f"{title}: {len(table.timings)} picks take {loss:.1%} longer than the fastest")
 

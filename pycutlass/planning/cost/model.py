@@ -9,7 +9,7 @@ import numpy as np
 
 from pycutlass.model.device import DeviceInfo
 from pycutlass.planning.cost.constants import Constants
-from pycutlass.planning.cost.traits import LINE_BYTES, Array, Traits
+from pycutlass.planning.cost.traits import LINE_BYTES, SCHEDULERS, Array, Traits
 from pycutlass.planning.geometry import Geometry
 
 
@@ -75,7 +75,7 @@ def microseconds(
     repacking = repacking + kernel.repacks_b * (c.launch + 2 * b_time)
     starting = c.launch + c.placed_launch * kernel.placed
     # As a ratio, since the fourth power of a huge product's time would overflow a float32.
-    return repacking + starting + moving * _slowest(2, computing / moving, 1) + finishing
+    return repacking + starting + moving * slowest(2, computing / moving, 1) + finishing
 
 
 def _step_cycles(c: Constants, kernel: Traits, cover: Cover, busy: Array, together: Array) -> Array:
@@ -87,11 +87,12 @@ def _step_cycles(c: Constants, kernel: Traits, cover: Cover, busy: Array, togeth
     lines = cover.a_lines + cover.b_lines
     multiplying = kernel.multiply_cycles * (1 + c.lone_promotion * kernel.promotes_alone)
     multiplying = multiplying + c.promotion * kernel.promotes * kernel.slabs
-    converting = kernel.convert_cycles * (1 + c.few_warps / (kernel.warps * together))
-    multiplying = _slowest(1, multiplying, converting)
+    converting = kernel.convert_cycles * slowest(1, 1, SCHEDULERS / (kernel.warps * together))
+    multiplying = slowest(1, multiplying, converting)
     # Warps that do every job spend their own turns on loading.
-    loading = (pixels + c.warp_access * (lines + kernel.shared_lines)) * (1 - kernel.is_specialised)
-    bound = _slowest(
+    copying = pixels + lines * (c.warp_access + c.narrow_copy * (kernel.convert_cycles > 0))
+    loading = (copying + c.warp_access * kernel.shared_lines) * (1 - kernel.is_specialised)
+    bound = slowest(
         3,
         (multiplying + loading) * (1 - c.idle_gain * (1 - busy)),
         kernel.shared_lines + c.shared_write * lines,
@@ -116,7 +117,7 @@ def _epilogue_cycles(c: Constants, kernel: Traits) -> Array:
     return fixed + kernel.rows * kernel.columns * each_result + kernel.slabs * each_slab
 
 
-def _slowest(squarings: int, *times: Array) -> Array:
+def slowest(squarings: int, *times: Array) -> Array:
     """The largest, and more when others come close, as nothing overlaps perfectly: a p-norm."""
     for _ in range(squarings):
         times = tuple(time * time for time in times)

@@ -4,6 +4,7 @@ A line is 128 bytes of one row of an operand, and a step is that much of K.
 """
 
 from functools import lru_cache
+from math import gcd
 from typing import Any, NamedTuple
 
 from pycutlass.model.types import FLOAT64, is_integer
@@ -13,6 +14,7 @@ from pycutlass.planning.wgmma import WgmmaSpec
 
 Array = Any  # or one number
 LINE_BYTES = 128
+SCHEDULERS = 4  # of an SM
 # For a warp to load and convert 16 by 16 codes, by their bits: see ptx/atom/code_scaling.cuh.
 _CONVERSION_INSTRUCTIONS = {4: 10, 8: 13}
 
@@ -47,7 +49,7 @@ class Traits(NamedTuple):
     promotes_alone: Array = 0  # no other products run meanwhile
     stores_columns: Array = 0
     copied_subtiles: Array = 0  # in a slab, that TMA cannot store
-    convert_cycles: Array = 0  # for a step of a narrow weight, at one instruction a cycle
+    convert_cycles: Array = 0  # for a step of a narrow weight
     warps: Array = 1  # that share that work
 
 
@@ -83,7 +85,7 @@ def _of_wgmma(spec: WgmmaSpec) -> dict[str, float]:
     # Two warpgroups cover for each other, and so do two sets of sums: see WgmmaAtom::alternates.
     is_alone = tiling.schedule != "cooperative" and tiling.k_bytes == LINE_BYTES
     return {
-        "multiply_cycles": rows * tiling.n / 32,
+        "multiply_cycles": rows * tiling.n / 32 + rows / 64 * _scaling_instructions(spec),
         "shared_lines": rows / 64 * (64 + tiling.n),
         "pixel_requests": LINE_BYTES / window.line_bytes if window else 0,
         "slabs": spec.tiling.slabs,
@@ -95,6 +97,16 @@ def _of_wgmma(spec: WgmmaSpec) -> dict[str, float]:
         "stores_columns": by_columns,
         "copied_subtiles": (narrow > 0 and not by_columns) + whole * (not spec.stores_by_tma),
     }
+
+
+def _scaling_instructions(spec: WgmmaSpec) -> int:
+    """For a warp's slab. A thread loads each of its columns' block scales, times two rows' own."""
+    blocks, columns = spec.signature.formats[1].blocks, spec.result_columns
+    return (
+        3 * spec.signature.weights * min(columns // gcd(columns, blocks.rows), columns // 4)
+        if blocks
+        else 0
+    )
 
 
 def _of_multistage(spec: Spec[Tiling]) -> dict[str, float]:
@@ -132,7 +144,8 @@ def _of_conversion(spec: Spec[Tiling]) -> dict[str, float]:
     return own | {
         "shared_lines": readers * tiling.m + columns * form.bits / 16,
         "slabs": tiling.m / 16 / warps,
-        # A step has four fragments for each 16 columns, and an SM has four schedulers.
-        "convert_cycles": columns / 16 * instructions,
+        # A step has four fragments for each 16 columns, and an SM has four schedulers. Each takes
+        # two cycles over an instruction of logic or of 16-bit pairs.
+        "convert_cycles": columns / 16 * instructions * 2,
         "warps": warps,
     }
