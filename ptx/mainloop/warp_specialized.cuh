@@ -172,7 +172,12 @@ class TmaRing {
   // Every block of the cluster writes into this stage, so each is told.
   DEVICE void release(int stage) {
     const int lane = isa::lane_index();
-    if constexpr (cluster_blocks > 1) {
+    if constexpr (Stage::scale_bytes > 0 || Config::converts_weights) {
+      isa::sync_warp();  // each lane has read the stage for itself
+      if (lane == 0) isa::mbarrier_arrive(&barriers_.empty[stage]);
+      if (0 < lane && lane < cluster_blocks)
+        isa::mbarrier_arrive_at(&barriers_.empty[stage], isa::cluster_rank() ^ lane);
+    } else if constexpr (cluster_blocks > 1) {
       if (lane < cluster_blocks) isa::mbarrier_arrive_at(&barriers_.empty[stage], lane);
     } else {
       if (lane == 0) isa::mbarrier_arrive(&barriers_.empty[stage]);

@@ -96,7 +96,7 @@ def main(device="cuda"):
         if case.runs_on(driver.info)
         for shape in (
             Shape(3, 16 + case.odd_columns, 7),
-            Shape(131, 144 + case.odd_columns, 901 if "8" in case.a else 229),
+            Shape(131, 144 + case.odd_columns, 229 if case.b.endswith(("16", "64")) else 901),
         )
     ]
     precompile_trials([trial for _, trial in trials], driver)
