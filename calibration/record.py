@@ -17,7 +17,7 @@ from pycutlass.bench.operands import Pools
 from pycutlass.bench.ours import Planner
 from pycutlass.bench.rig import open_rig
 from pycutlass.model.device import DeviceInfo
-from pycutlass.planning.catalog import DEFAULT_TILINGS
+from pycutlass.planning.catalog import DEFAULT_TILINGS, TILED
 from pycutlass.planning.choose import choose, rank
 from pycutlass.runtime.compiling import precompile
 from pycutlass.runtime.devices import cuda_driver
@@ -27,7 +27,7 @@ _LIKELIEST, _OTHERS, _OF_MMA = 16, 8, 4
 
 def kernels_to_time(work: Work, card: DeviceInfo, random: Random) -> list[str]:
     """Those that the model likes least are drawn too, or its mistakes would never show."""
-    ranked = rank(work.problem, card)
+    ranked = [choice for choice in rank(work.problem, card) if choice.tiling in TILED]
     default = [choice for choice in ranked if choice.tiling in DEFAULT_TILINGS]
     rest = default[_LIKELIEST : 4 * _LIKELIEST]
     others = random.sample(rest, min(_OTHERS, len(rest)))
@@ -37,7 +37,7 @@ def kernels_to_time(work: Work, card: DeviceInfo, random: Random) -> list[str]:
     ]
     likely = (*default[:_LIKELIEST], *of_mma[:_OF_MMA])
     choices = (choose(work.problem, card, None), ranked[0], *likely, *others)
-    return list(dict.fromkeys(choice.name for choice in choices))
+    return list(dict.fromkeys(choice.name for choice in choices if choice.tiling in TILED))
 
 
 def main(path: Path, *kinds: str) -> None:

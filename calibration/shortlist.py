@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from calibration.timings import RECORDED, read_timings
-from pycutlass.planning.catalog import TILINGS, parse_choice
+from pycutlass.planning.catalog import TILED, parse_choice
 from pycutlass.planning.layer import ROW_STEP
 
 _UNMEASURED_LOSS = 0.5
@@ -18,7 +18,7 @@ _LEAST_GAIN = 0.0002  # of the mean loss
 
 def main(path: Path = RECORDED) -> None:
     drawn = [each for each in read_timings(path)[1] if not each.work.suite]
-    tilings = [tiling for tiling in TILINGS if tiling.n % ROW_STEP == 0]
+    tilings = [tiling for tiling in TILED if tiling.n % ROW_STEP == 0]
     losses = {tiling: np.full(len(drawn), _UNMEASURED_LOSS) for tiling in tilings}
     for index, (_, times) in enumerate(drawn):
         for name, time in times.items():

@@ -6,7 +6,7 @@ import numpy as np
 
 from calibration.timings import Timings
 from pycutlass.model.device import DeviceInfo
-from pycutlass.planning.catalog import parse_choice, spec_of
+from pycutlass.planning.catalog import DEFAULT_TILINGS, parse_choice, spec_of
 from pycutlass.planning.choose import as_multiplied
 from pycutlass.planning.cost.constants import Constants
 from pycutlass.planning.cost.model import cover_of, microseconds
@@ -27,8 +27,8 @@ class Table:
         self.log_times = np.log([time for each in timings for time in each.microseconds.values()])
         self.losses = self.above_best(self.log_times)
         numbers = np.array([row for each in timings for row in self._rows(each)], float)
-        self._is_grouped = numbers[:, 0] == 1
-        self._columns = [numbers[self._is_grouped == value].T.copy() for value in (False, True)]
+        self._is_offered, self._is_grouped = numbers[:, :2].T == 1
+        self._columns = [numbers[self._is_grouped == value].T[2:].copy() for value in (False, True)]
 
     def _rows(self, timings: Timings) -> list[tuple[float, ...]]:
         problem = timings.work.problem
@@ -38,14 +38,16 @@ class Table:
             form = signature.swapped() if swapped else signature
             spec = spec_of(tiling, form.for_partial_sums() if slices > 1 else form, self._card)
             traits = traits_of(spec.for_weight(*geometry.weight_size(swapped)), swapped, placed)
-            rows.append((geometry.is_grouped, rows_of(problem), slices, *geometry, *traits))
+            is_offered = tiling in DEFAULT_TILINGS and not spec.is_avoided
+            work = geometry.is_grouped, rows_of(problem), slices, *geometry
+            rows.append((is_offered, *work, *traits))
         return rows
 
     def log_estimates(self, constants: Constants) -> Array:
         estimates = np.empty(len(self.log_times))
         for is_grouped in (False, True):
             chosen = self._is_grouped == is_grouped
-            _, m, slices, *rest = self._columns[is_grouped]
+            m, slices, *rest = self._columns[is_grouped]
             layer = Geometry(*rest[: len(Geometry._fields)])._replace(is_grouped=is_grouped)
             kernel = Traits(*rest[len(Geometry._fields) :])
             cover = cover_of(kernel, layer, m)
@@ -63,4 +65,5 @@ class Table:
 
     def losses_of_picks(self, constants: Constants) -> Array:
         """For each piece of work, the log of the picked kernel's time over the fastest one's."""
-        return self.means(self.losses, 1.0 * (self.above_best(self.log_estimates(constants)) == 0))
+        estimates = np.where(self._is_offered, self.log_estimates(constants), np.inf)
+        return self.means(self.losses, 1.0 * (self.above_best(estimates) == 0))

@@ -7,12 +7,12 @@
 namespace pycutlass {
 
 // What an expression may read, for the result at `row` and `even_column + odd` of a tile.
-template <class Config>
+template <class Config, class Vectors>
 struct EpilogueInputs {
   using Math = typename Config::Epilogue::Math;
 
   const EpilogueParameters& parameters;
-  const TileVectors<Config>& vectors;
+  const Vectors& vectors;
   const Tile& place;
   int row, even_column, odd;
 
@@ -36,7 +36,7 @@ struct EpilogueInputs {
   }
 };
 
-template <class Config>
+template <class Config, class Vectors = TileVectors<Config>>
 class Arithmetic {
   using Epilogue = typename Config::Epilogue;
   using Math = typename Epilogue::Math;
@@ -45,8 +45,7 @@ class Arithmetic {
  public:
   using Pair = Packed<Out, 2>;
 
-  DEVICE Arithmetic(const EpilogueParameters& parameters, const TileVectors<Config>& vectors,
-                    const Tile& tile)
+  DEVICE Arithmetic(const EpilogueParameters& parameters, const Vectors& vectors, const Tile& tile)
       : parameters_(parameters), vectors_(vectors), tile_(tile), epilogue_(inputs(0, 0, 0)) {}
 
   // The results at `column`, which is even, and the next. Both count from the tile's corner.
@@ -64,12 +63,12 @@ class Arithmetic {
   }
 
  private:
-  DEVICE EpilogueInputs<Config> inputs(int row, int even_column, int odd) const {
+  DEVICE EpilogueInputs<Config, Vectors> inputs(int row, int even_column, int odd) const {
     return {parameters_, vectors_, tile_, row, even_column, odd};
   }
 
   const EpilogueParameters& parameters_;
-  const TileVectors<Config>& vectors_;
+  const Vectors& vectors_;
   const Tile& tile_;
   const Epilogue epilogue_;
 };

@@ -35,21 +35,26 @@ struct VectorSlices<VectorList<Value, axes...>, rows, columns> {
     return position;
   }
 
+  // The four values at that place among the slices.
+  static DEVICE Packed<Value, 4> fetch(const Vector* vectors, const EpilogueParameters& epilogue,
+                                       const Tile& tile, int position) {
+    int vector = 0, offset = position;
+#pragma unroll
+    for (int i = 1; i < count; ++i) {
+      if (position >= start(i)) vector = i, offset = position - start(i);
+    }
+    const bool by_column = runs_along(Axis::column, vector);
+    const VectorIterator<Value> iterator(vectors[vector], tile.batch,
+                                         by_column ? epilogue.n : epilogue.m);
+    return iterator.load((by_column ? tile.column : tile.row) + offset);
+  }
+
   // All the slices are one list of work, so that their loads are in flight together.
   DEVICE void load(const Vector* vectors, const EpilogueParameters& epilogue, const Tile& tile,
                    int thread, int threads) {
 #pragma unroll 1
-    for (int position = 4 * thread; position < total; position += 4 * threads) {
-      int vector = 0, offset = position;
-#pragma unroll
-      for (int i = 1; i < count; ++i) {
-        if (position >= start(i)) vector = i, offset = position - start(i);
-      }
-      const bool by_column = runs_along(Axis::column, vector);
-      const VectorIterator<Value> iterator(vectors[vector], tile.batch,
-                                           by_column ? epilogue.n : epilogue.m);
-      groups[position / 4] = iterator.load((by_column ? tile.column : tile.row) + offset);
-    }
+    for (int position = 4 * thread; position < total; position += 4 * threads)
+      groups[position / 4] = fetch(vectors, epilogue, tile, position);
   }
 
   // Two neighbouring columns' values come in one load.

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.types import FLOAT8S, is_integer
-from pycutlass.planning.catalog import DEFAULT_TILINGS, MOST_SLICES, TILINGS, spec_of
+from pycutlass.planning.catalog import DEFAULT_TILINGS, MOST_SLICES, TILED, spec_of
 from pycutlass.planning.cost.constants import FITTED
 from pycutlass.planning.cost.model import cover_of, microseconds
 from pycutlass.planning.cost.traits import Array, Traits, traits_of
@@ -45,19 +45,23 @@ class Candidates:
     def __init__(self, members: Sequence[Candidate], table: Array = None) -> None:
         self.members, self._device = members, members[0].spec.device
         if table is None:
-            rows = [(*each[3:], *traits_of(*each[:3])) for each in members]
+            rows = [self._numbers_of(each) for each in members]
             table = np.array(rows, np.float32).T.copy()
         self._table = table
+
+    @staticmethod
+    def _numbers_of(member: Candidate) -> tuple[float, ...]:
+        return *member[3:], *traits_of(*member[:3])
 
     @cached_property
     def kernel_starts(self) -> list[int]:
         keys = [None, *(each.kernel_key for each in self.members)]
         return [index for index, (before, key) in enumerate(pairwise(keys)) if key != before]
 
-    def of_kernels(self, kernels: Iterable[int]) -> "Candidates":
+    def of_kernels(self, kernels: Iterable[int]) -> Self:
         bounds = [*self.kernel_starts, len(self.members)]
         kept = [index for kernel in kernels for index in range(*bounds[kernel : kernel + 2])]
-        return Candidates([self.members[index] for index in kept], self._table.take(kept, axis=1))
+        return type(self)([self.members[index] for index in kept], self._table.take(kept, axis=1))
 
     def estimates(self, geometry: Geometry, rows: Array) -> tuple[Array, Array]:
         """Microseconds and slices of K, with a row for each M and a column for each member."""
@@ -160,7 +164,7 @@ def _forms(
         return [spec for spec in specs if not (spec.objection or spec.is_avoided)]
 
     signature = signature.swapped() if is_swapped else signature
-    tilings = TILINGS if searches_all else DEFAULT_TILINGS
+    tilings = TILED if searches_all else DEFAULT_TILINGS
     direct = usable(signature, (tiling for tiling in tilings if family in (None, tiling.family)))
     if signature.dtype in FLOAT8S or signature.is_weight_only:
         # simt converts each value, so it is a last resort

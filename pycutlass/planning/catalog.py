@@ -5,10 +5,18 @@ from functools import lru_cache
 
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.errors import ArgumentValueError
+from pycutlass.planning.direct import DirectSpec
 from pycutlass.planning.multistage import MultistageSpec
 from pycutlass.planning.signature import Signature
 from pycutlass.planning.spec import Spec
-from pycutlass.planning.tiling import FAMILIES, Choice, MultistageTiling, Tiling, WgmmaTiling
+from pycutlass.planning.tiling import (
+    FAMILIES,
+    Choice,
+    DirectTiling,
+    MultistageTiling,
+    Tiling,
+    WgmmaTiling,
+)
 from pycutlass.planning.weight_only import WeightOnlySpec
 from pycutlass.planning.wgmma import WgmmaSpec
 
@@ -63,8 +71,9 @@ _OF_ONE_WIDTH: tuple[Tiling, ...] = (
 
 # A name spells its kernel out, so it keeps working even if it leaves the list above.
 _NAME = re.compile(
-    r"""(?P<family>simt|mma|wgmma) _(?P<tile>\d{1,3}x\d{1,3}x\d{1,4})
+    r"""(?P<family>simt|mma|wgmma) _(?P<tile>\d{1,3}x\d{1,3}x\d{1,5})
         _(?: warp(?P<warp>\d{1,3}x\d{1,3}(?:x[1-9]\d\d)?)
+           | (?P<direct>direct)
            | (?P<schedule>[a-z]+) (?P<rs>_rs)? (?:_cluster(?P<cluster>\dx\d))?
              (?P<retired>_balanced)? )
         (?P<swapped>_swapped)? (?:_split(?P<slices>[1-9]\d{0,2}))? (?P<placed>_placed)?""",
@@ -72,20 +81,22 @@ _NAME = re.compile(
 )
 
 
+def _tiling_of(match: re.Match[str]) -> Tiling:
+    family, (m, n, k_bytes) = match["family"], map(int, match["tile"].split("x"))
+    if match["direct"]:
+        return DirectTiling(family, m, n, k_bytes)
+    along_m, along_n, *along_k = map(int, (match["warp"] or match["cluster"] or "1x1").split("x"))
+    if match["warp"]:
+        return MultistageTiling(family, m, n, k_bytes, along_m, along_n, *along_k)
+    return WgmmaTiling(
+        family, m, n, k_bytes, match["schedule"], along_m, along_n, bool(match["rs"])
+    )
+
+
 def parse_choice(name: object) -> Choice:
     match = _NAME.fullmatch(name) if isinstance(name, str) else None
-    if match and (match["family"] == "wgmma") != bool(match["warp"]):
-        m, n, k_bytes = map(int, match["tile"].split("x"))
-        along_m, along_n, *along_k = map(
-            int, (match["warp"] or match["cluster"] or "1x1").split("x")
-        )
-        tiling = (
-            MultistageTiling(match["family"], m, n, k_bytes, along_m, along_n, *along_k)
-            if match["warp"]
-            else WgmmaTiling(
-                "wgmma", m, n, k_bytes, match["schedule"], along_m, along_n, bool(match["rs"])
-            )
-        )
+    if match and (match["family"] == "wgmma") == bool(match["schedule"]):
+        tiling = _tiling_of(match)
         slices = int(match["slices"] or 1)
         placed = bool(match["placed"])
         if (
@@ -125,38 +136,38 @@ _SHORTLIST = """
 _WEIGHT_ONLY = """
     simt_32x64x128_warp16x32x128
     mma_8x16x2048_warp8x16x256 mma_8x32x2048_warp8x32x256 mma_8x48x2048_warp8x48x256
-    mma_8x32x1024_warp8x32x128 mma_8x64x1024_warp8x64x128 mma_8x80x1024_warp8x80x128
-    mma_8x96x1024_warp8x96x128 mma_8x64x512_warp8x64x128 mma_8x112x512_warp8x112x128
-    mma_8x128x512_warp8x128x128 mma_8x160x512_warp8x80x128 mma_8x224x512_warp8x112x128
-    mma_8x256x512_warp8x128x128
-    mma_16x16x2048_warp16x16x256 mma_16x32x2048_warp16x32x256 mma_16x48x2048_warp16x48x256
-    mma_16x32x1024_warp16x32x128 mma_16x48x1024_warp16x48x128 mma_16x64x1024_warp16x64x128
-    mma_16x80x1024_warp16x80x128 mma_16x64x512_warp16x64x128 mma_16x112x512_warp16x112x128
-    mma_16x128x512_warp16x64x128 mma_16x224x512_warp16x112x128
-    mma_32x32x1024_warp32x32x128 mma_32x48x1024_warp32x48x128 mma_32x64x512_warp32x32x128
-    mma_32x64x1024_warp32x64x128 mma_32x128x256_warp32x32x128
-    mma_64x32x512_warp64x32x128 mma_64x64x256_warp64x32x128 mma_64x128x256_warp64x32x128
-    mma_64x128x128_warp64x32x128 mma_64x256x128_warp64x32x128 mma_128x128x128_warp64x32x128
+    mma_8x32x1024_warp8x32x128 mma_8x64x1024_warp8x64x128 mma_8x96x1024_warp8x96x128
+    mma_8x64x512_warp8x64x128 mma_8x112x512_warp8x112x128 mma_8x128x512_warp8x128x128
+    mma_8x160x512_warp8x80x128 mma_8x224x512_warp8x112x128 mma_16x16x2048_warp16x16x256
+    mma_16x32x2048_warp16x32x256 mma_16x48x2048_warp16x48x256 mma_16x32x1024_warp16x32x128
+    mma_16x48x1024_warp16x48x128 mma_16x64x512_warp16x64x128 mma_16x112x512_warp16x112x128
+    mma_16x224x512_warp16x112x128 mma_32x32x1024_warp32x32x128 mma_32x48x1024_warp32x48x128
+    mma_32x64x1024_warp32x64x128 mma_64x64x256_warp64x32x128 mma_64x128x256_warp64x32x128
+    mma_64x128x128_warp64x32x128
     wgmma_8x32x1024_sliced_rs wgmma_8x48x1024_sliced_rs wgmma_8x112x1024_sliced_rs
     wgmma_16x32x1024_sliced_rs wgmma_16x48x1024_sliced_rs wgmma_16x112x1024_sliced_rs
-    wgmma_16x64x512_solo_rs wgmma_16x128x512_cooperative_rs wgmma_16x192x512_cooperative_rs
-    wgmma_16x256x512_cooperative_rs
-    wgmma_32x64x512_solo_rs wgmma_32x128x512_cooperative_rs wgmma_32x192x512_cooperative_rs
-    wgmma_32x256x512_cooperative_rs
-    wgmma_48x64x512_solo_rs wgmma_48x128x512_cooperative_rs wgmma_48x256x256_cooperative_rs
-    wgmma_64x64x512_solo_rs wgmma_64x128x512_cooperative_rs wgmma_64x192x256_cooperative_rs
-    wgmma_64x256x256_cooperative_rs
-    wgmma_96x64x256_solo_rs wgmma_96x128x256_cooperative_rs wgmma_96x192x256_cooperative_rs
-    wgmma_96x256x256_cooperative_rs wgmma_112x256x256_cooperative_rs
-    wgmma_128x64x256_solo_rs wgmma_128x128x256_cooperative_rs wgmma_128x128x256_pingpong_rs
-    wgmma_128x192x256_cooperative_rs wgmma_128x256x256_cooperative_rs
-    wgmma_128x256x256_cooperative_rs_cluster1x2
-    wgmma_144x256x256_cooperative_rs wgmma_160x128x256_cooperative_rs
-    wgmma_160x192x256_cooperative_rs wgmma_176x192x256_cooperative_rs
-    wgmma_192x128x256_cooperative_rs wgmma_256x128x256_cooperative_rs
+    wgmma_16x128x512_cooperative_rs wgmma_16x192x512_cooperative_rs wgmma_16x256x512_cooperative_rs
+    wgmma_32x64x512_solo_rs wgmma_32x128x512_cooperative_rs wgmma_32x256x512_cooperative_rs
+    wgmma_48x64x512_solo_rs wgmma_48x128x512_cooperative_rs wgmma_64x64x512_solo_rs
+    wgmma_64x128x512_cooperative_rs wgmma_64x192x256_cooperative_rs wgmma_64x256x256_cooperative_rs
+    wgmma_96x64x256_solo_rs wgmma_96x128x256_cooperative_rs wgmma_96x256x256_cooperative_rs
+    wgmma_112x256x256_cooperative_rs wgmma_128x64x256_solo_rs wgmma_128x128x256_cooperative_rs
+    wgmma_128x128x256_pingpong_rs wgmma_128x192x256_cooperative_rs wgmma_128x256x256_cooperative_rs
+    wgmma_128x256x256_cooperative_rs_cluster1x2 wgmma_144x256x256_cooperative_rs
+    wgmma_160x128x256_cooperative_rs wgmma_160x192x256_cooperative_rs
+    wgmma_176x192x256_cooperative_rs wgmma_192x128x256_cooperative_rs
 """
 WEIGHT_ONLY_TILINGS = tuple(parse_choice(name).tiling for name in _WEIGHT_ONLY.split())
-TILINGS = _OF_ONE_WIDTH + WEIGHT_ONLY_TILINGS  # what `pycutlass kernels` lists and `tune` searches
+# A thread to a tile; threads along K, for a K-major B; and along N too, for any other.
+_DIRECT = """
+    1x1x16 1x4x16 4x1x16 4x4x16 4x16x16 4x64x16
+    1x1x128 1x1x512 1x1x4096 1x1x16384 1x4x128 1x4x512 1x4x2048
+    4x4x128 4x4x512 4x4x4096 8x4x128 8x4x512 8x4x2048
+    1x32x512 1x128x128 4x32x64 4x32x512 4x128x128 8x32x512 8x128x128
+"""
+DIRECT_TILINGS = tuple(parse_choice(f"simt_{name}_direct").tiling for name in _DIRECT.split())
+TILED = _OF_ONE_WIDTH + WEIGHT_ONLY_TILINGS
+TILINGS = TILED + DIRECT_TILINGS  # what `pycutlass kernels` lists and `tune` searches
 DEFAULT_TILINGS = (
     *(tiling for tiling in _OF_ONE_WIDTH if tiling.family != "wgmma"),
     *(parse_choice(f"wgmma_{name}").tiling for name in _SHORTLIST.split()),
@@ -168,6 +179,8 @@ DEFAULT_TILINGS = (
 def spec_of(tiling: Tiling, signature: Signature, device: DeviceInfo) -> Spec[Tiling]:
     if isinstance(tiling, WgmmaTiling):
         return WgmmaSpec(tiling, signature, device)
+    if isinstance(tiling, DirectTiling):
+        return DirectSpec(tiling, signature, device)
     assert isinstance(tiling, MultistageTiling)
     kind = WeightOnlySpec if tiling.converts_weights else MultistageSpec
     return kind(tiling, signature, device)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from pycutlass.model.types import DType
 from pycutlass.model.view import Packing, View
 from pycutlass.planning.candidates import candidates_for
 from pycutlass.planning.catalog import TILINGS, parse_choice, spec_of
+from pycutlass.planning.direct_candidates import direct_candidates_for
 from pycutlass.planning.geometry import Geometry, rows_of
 from pycutlass.planning.images import lay_out
 from pycutlass.planning.layer import layer_for
@@ -65,9 +67,14 @@ def rank(problem: Problem, device: DeviceInfo) -> list[Choice]:
     signature, geometry = as_multiplied(problem)
     candidates = candidates_for(signature, geometry, device, searches_all=True)
     assert candidates, "simt can do any product"
-    (times,), (slices,) = candidates.estimates(geometry, [rows_of(problem) or 1])
-    order = np.argsort(times, kind="stable")[: np.isfinite(times).sum()]
-    return list(dict.fromkeys(candidates.choice(index, int(slices[index])) for index in order))
+    priced = []
+    for offer in filter(
+        None, (candidates, direct_candidates_for(signature, geometry.can_split, device))
+    ):
+        (times,), (slices,) = offer.estimates(geometry, [rows_of(problem) or 1])
+        offered = np.flatnonzero(np.isfinite(times))
+        priced += [(times[index], offer.choice(index, int(slices[index]))) for index in offered]
+    return list(dict.fromkeys(choice for _, choice in sorted(priced, key=itemgetter(0))))
 
 
 def objection_to_type(

@@ -13,7 +13,7 @@ from pycutlass.planning.spec import vector_bytes
 from pycutlass.planning.steps import FinishStep
 
 _TILE = (4, 128)
-_SLICES_AT_ONCE = 8  # whose partial sums a thread fetches together
+SLICES_AT_ONCE = 8  # whose partial sums a thread fetches together
 
 
 def finish_steps(
@@ -28,7 +28,7 @@ def finish_steps(
         "weights": 1,
         "tile_m": tile_m,
         "tile_n": tile_n,
-        "slices_at_once": _SLICES_AT_ONCE,
+        "slices_at_once": SLICES_AT_ONCE,
         "shared_bytes": shared_bytes,
     }
     kernel = Kernel(

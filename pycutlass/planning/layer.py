@@ -1,11 +1,15 @@
 """A layer, lowered once: a few kernels that serve every number of rows, and a table of which."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 
 from pycutlass.model.device import DeviceInfo
+from pycutlass.model.types import is_integer
 from pycutlass.planning.candidates import Candidates, candidates_for
+from pycutlass.planning.cost.traits import Array
+from pycutlass.planning.direct_candidates import direct_candidates_for
 from pycutlass.planning.geometry import Geometry
 from pycutlass.planning.signature import Signature
 from pycutlass.planning.tiling import Choice
@@ -28,33 +32,54 @@ _SAMPLES = sorted(
 )
 # A narrow weight is mostly for few rows, so there the doublings from one row on count as much.
 _DECODING_SAMPLES = [8] * 18 + [16] * 5 + [32] * 5 + [48] * 2 + [64] * 2
+_FEW_ROWS = [1, 1, 1, 2, 4, 8]  # more samples, for the direct kernels' short tiles
+_MOST_DIRECT_KERNELS = 5
+# Only a thin layer gets a first one, which takes a place from the tiled kernels.
+_FIRST_DIRECT_GAIN, _LEAST_DIRECT_GAIN = 0.7, 0.1
 
 
 class Layer:
-    def __init__(self, offered: Candidates, geometry: Geometry) -> None:
-        self._step = min(ROW_STEP, *(each.spec.tiling.m for each in offered.members))
-        self.candidates, self._geometry = _few_of(offered, geometry), geometry
+    """Its offers are the tiled kernels that it keeps, and then any direct ones."""
+
+    def __init__(self, tiled: Candidates, direct: Candidates | None, geometry: Geometry) -> None:
+        self._step = min(ROW_STEP, *(each.spec.tiling.m for each in tiled.members))
+        direct = direct and _few_direct(direct, tiled, geometry)
+        room = MOST_PRODUCT_KERNELS - (_kernel_count(direct, geometry) if direct else 0)
+        self._offers = [_few_tiled(tiled, geometry, room), *filter(None, [direct])]
+        self._members = [(each, i) for each in self._offers for i in range(len(each.members))]
+        self._geometry = geometry
         self._pages: dict[int, tuple[bytes, bytes]] = {}
+        # Page -1 has an entry for each number of rows, up to this.
+        self._counted_rows = _PAGE_STEPS if direct else 0
 
     def choice_for(self, rows: int) -> Choice:
-        number, step = divmod((rows - 1) // self._step, _PAGE_STEPS)
+        if rows <= self._counted_rows:
+            number, step = -1, rows - 1
+        else:
+            number, step = divmod((rows - 1) // self._step, _PAGE_STEPS)
         members, more_slices = self._pages.get(number) or self._new_page(number)
-        return self.candidates.choice(members[step], more_slices[step] + 1)
+        offer, member = self._members[members[step]]
+        return offer.choice(member, more_slices[step] + 1)
 
     def every_choice(self) -> list[Choice]:
         """All that it makes up to `_COMMON_ROWS`, and one for each of its other kernels."""
-        common = dict.fromkeys(map(self.choice_for, range(1, _COMMON_ROWS, self._step)))
+        rows = (*range(1, self._counted_rows), *range(1, _COMMON_ROWS, self._step))
+        common = dict.fromkeys(map(self.choice_for, rows))
         kernels = {(each.tiling, each.swapped, each.slices > 1) for each in common}
-        members = self.candidates.members
         return [*common] + [
-            self.candidates.choice(start, 2 if members[start].blocks_to_fill else 1)
-            for start in self.candidates.kernel_starts
-            if members[start].kernel_key not in kernels
+            offer.choice(start, 2 if offer.members[start].blocks_to_fill else 1)
+            for offer in self._offers
+            for start in offer.kernel_starts
+            if offer.members[start].kernel_key not in kernels
         ]
 
     def _new_page(self, number: int) -> tuple[bytes, bytes]:
-        steps = number * _PAGE_STEPS + np.arange(1, _PAGE_STEPS + 1)
-        times, slices = self.candidates.estimates(self._geometry, self._step * steps)
+        rows = np.arange(1, _PAGE_STEPS + 1)
+        rows = rows if number < 0 else self._step * (number * _PAGE_STEPS + rows)
+        tiled, *direct = self._offers
+        estimates = [tiled.estimates(self._geometry, -(-rows // self._step) * self._step)]
+        estimates += [each.estimates(self._geometry, rows) for each in direct]
+        times, slices = map(np.hstack, zip(*estimates, strict=True))
         best = times.argmin(axis=1)
         more_slices = slices[np.arange(_PAGE_STEPS), best] - 1
         if len(self._pages) >= _MOST_PAGES:
@@ -71,23 +96,55 @@ def layer_for(
     family: str | None,
     batch_invariant: bool,
 ) -> Layer | None:
-    offered = candidates_for(signature, geometry, device, family, batch_invariant)
-    return Layer(offered, geometry) if offered else None
+    tiled = candidates_for(signature, geometry, device, family, batch_invariant)
+    may_be_direct = family in (None, "simt") and (
+        is_integer(signature.dtype) or not batch_invariant
+    )
+    direct = direct_candidates_for(signature, geometry.can_split, device) if may_be_direct else None
+    return Layer(tiled, direct, geometry) if tiled else None
 
 
-def _few_of(offered: Candidates, geometry: Geometry) -> Candidates:
-    """Kernels are taken one at a time, each the one that saves most over the samples."""
-    starts, is_narrow = offered.kernel_starts, offered.members[0].spec.tiling.converts_weights
-    samples = _DECODING_SAMPLES + _SAMPLES if is_narrow else _SAMPLES
-    losses = np.log(np.minimum.reduceat(offered.estimates(geometry, samples)[0], starts, axis=1))
+def _kernel_count(direct: Candidates, geometry: Geometry) -> int:
+    """A split that is turned the other way from the tiled kernels' has a finish of its own."""
+    turns = {each.swapped for each in direct.members if each.blocks_to_fill}
+    return len(direct.kernel_starts) + len(turns - {geometry.is_swapped})
+
+
+def _losses(offered: Candidates, geometry: Geometry, samples: Sequence[int]) -> Array:
+    """With a row for each sample and a column for each kernel."""
+    times = offered.estimates(geometry, samples)[0]
+    return np.log(np.minimum.reduceat(times, offered.kernel_starts, axis=1))
+
+
+def _few_tiled(offered: Candidates, geometry: Geometry, most: int) -> Candidates:
+    is_narrow = offered.members[0].spec.tiling.converts_weights
+    losses = _losses(offered, geometry, _DECODING_SAMPLES + _SAMPLES if is_narrow else _SAMPLES)
     # The first is the best for the fewest rows without a split, which can serve any number.
-    is_split = [offered.members[start].blocks_to_fill > 0 for start in starts]
-    taken = [int(np.where(is_split, np.inf, losses[0]).argmin())]
-    reached = losses[:, taken]
-    while len(taken) < MOST_PRODUCT_KERNELS:
+    is_split = [offered.members[start].blocks_to_fill > 0 for start in offered.kernel_starts]
+    first = int(np.where(is_split, np.inf, losses[0]).argmin())
+    return offered.of_kernels([first, *_most_saving(losses, losses[:, [first]], most - 1)])
+
+
+def _few_direct(offered: Candidates, tiled: Candidates, geometry: Geometry) -> Candidates | None:
+    samples = _FEW_ROWS + _SAMPLES[::3]
+    reached = _losses(tiled, geometry, np.maximum(samples, ROW_STEP)).min(axis=1, keepdims=True)
+    losses = _losses(offered, geometry, samples)
+    if not _most_saving(losses, reached, 1, _FIRST_DIRECT_GAIN):
+        return None
+    return offered.of_kernels(
+        _most_saving(losses, reached, _MOST_DIRECT_KERNELS, _LEAST_DIRECT_GAIN)
+    )
+
+
+def _most_saving(
+    losses: Array, reached: Array, most: int, least_gain: float = _LEAST_GAIN
+) -> list[int]:
+    """Kernels are taken one at a time, each the one that saves most over the samples."""
+    taken: list[int] = []
+    while len(taken) < most:
         gains = (reached - np.minimum(losses, reached)).sum(axis=0)
-        if gains[best := int(gains.argmax())] < _LEAST_GAIN:
+        if gains[best := int(gains.argmax())] < least_gain:
             break
         taken.append(best)
         reached = np.minimum(reached, losses[:, [best]])
-    return offered.of_kernels(taken)
+    return taken

@@ -194,6 +194,48 @@ class WgmmaTiling(Tiling):
         )
 
 
+@dataclass(frozen=True)
+class DirectTiling(Tiling):
+    """A few threads' tile. Each has all its rows, up to four columns and 16 bytes of its K."""
+
+    @property
+    def name(self) -> str:
+        return f"simt_{self.m}x{self.n}x{self.k_bytes}_direct"
+
+    @property
+    def converts_weights(self) -> bool:
+        return False
+
+    @property
+    def has_room_for_two_weights(self) -> bool:
+        return False
+
+    @property
+    def thread_columns(self) -> int:
+        return min(self.n, 4)
+
+    @property
+    def threads_along_n(self) -> int:
+        return self.n // self.thread_columns
+
+    @property
+    def threads_along_k(self) -> int:
+        return self.k_bytes // 16
+
+    @property
+    def threads(self) -> int:
+        return self.threads_along_n * self.threads_along_k
+
+    def is_well_formed(self) -> bool:
+        return (
+            self.family == "simt"
+            and self.m in (1, 2, 4, 8)
+            and self.n in (1, 2, 4, 8, 16, 32, 64, 128)
+            and self.k_bytes in (16 << power for power in range(11))
+            and self.threads <= (1024 if self.m * self.n == 1 else 256)
+        )
+
+
 class Choice(NamedTuple):
     """All that the planner chooses. Its name, given as `kernel=`, repeats it."""
 

@@ -73,6 +73,8 @@ class WgmmaSpec(Spec[WgmmaTiling]):
             return True  # the mma family's are faster
         if self.tiling.converts_weights:
             return signature.is_grouped and registers > _MOST_IN_GROUPS[self.tiling.warpgroups]
+        if signature.has_blocks and self.tiling.warpgroups > 2:
+            return True
         if self.promotes:
             return registers + self._scale_registers > _MOST_WITH_SCALES[self.tiling.warpgroups]
         if registers <= 128:

@@ -10,6 +10,7 @@ from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.rows import ANY_ROWS, size_at, span_at
 from pycutlass.model.types import FLOAT32
 from pycutlass.model.view import View, ceil_div, round_up
+from pycutlass.planning.direct import DirectSpec
 from pycutlass.planning.groups import most_tile_rows
 from pycutlass.planning.placement import order_of_places, placed_strips
 from pycutlass.planning.steps import (
@@ -65,6 +66,8 @@ class Launcher(ABC):
             return _TileRowLauncher(step, driver)
         if isinstance(step, FinishStep):
             return _FinishLauncher(step, driver)
+        if isinstance(step.spec, DirectSpec):
+            return _DirectLauncher(step, driver)
         kind = PersistentLauncher if isinstance(step.spec, WgmmaSpec) else _ProductLauncher
         return kind(step, driver)
 
@@ -272,6 +275,18 @@ class _ProductLauncher(_TileLauncher):
         most = most_tile_rows(m, self._tile[0], groups.count) * groups.tiles_across.value
         groups.most_items = _within_limit(most)
         return int(most)
+
+
+class _DirectLauncher(_ProductLauncher):
+    """A block for several tiles. They go down the rows first, and so share B."""
+
+    def _lay_out(self, fields: Any, rows: int) -> int:
+        spec, (m, n) = self._step.spec, self._sizes_at(rows)
+        assert isinstance(spec, DirectSpec)
+        counts = ceil_div(m, self._tile[0]), ceil_div(n, self._tile[1])
+        return ceil_div(
+            self._set_raster(fields, Strips(counts, 0, counts[0])), spec.tiles_per_block
+        )
 
 
 class PersistentLauncher(_ProductLauncher):

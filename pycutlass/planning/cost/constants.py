@@ -13,29 +13,29 @@ class Constants(NamedTuple):
     # Rates and shares.
     clock: float = 1730.0  # cycles in a microsecond, with every SM multiplying
     idle_gain: float = 0.233  # the tensor cores' time that the power of idle SMs would save
-    write: float = 1.17  # what memory takes to write a byte, over what it takes to read one
+    write: float = 1.16  # what memory takes to write a byte, over what it takes to read one
     placed_saving: float = 0.266  # the requests of single blocks that their GPC merges
     lone_promotion: float = 0.515  # the tensor cores' wait for a lone warpgroup, over their work
 
     # Cycles of a step.
     latency: float = 1440.0  # from a stage's release to its refill
-    issue: float = 155.0  # for one producer to ask for a step
+    issue: float = 156.0  # for one producer to ask for a step
     promotion: float = 35.3  # for a slab's float8 sums to leave the tensor cores
 
     # Cycles for each line.
     l2: float = 2.06  # with every SM loading
     request_power: float = 0.124  # what the tensor cores lose to it, even when it is hidden
     shared_write: float = 0.246  # for TMA to write it, where a read takes 1
-    warp_access: float = 0.055  # for a warp to copy it, or to read it from shared memory
-    narrow_copy: float = 1.75  # more to copy it, if that warp also converts a narrow weight
+    warp_access: float = 0.0548  # for a warp to copy it, or to read it from shared memory
+    narrow_access: float = 0.881  # the same, if that warp also converts a narrow weight
     pixel: float = 0.472  # for each request that a window's line is made of
 
     # Cycles of an epilogue.
-    tile: float = 655.0  # for the tensor cores to drain, and to start on the next tile
+    tile: float = 656.0  # for the tensor cores to drain, and to start on the next tile
     store: float = 0.0216  # for each byte
     arithmetic: float = 0.0109  # for each result
     column_store: float = 0.0183  # more for each result, when they are stored transposed
-    warp_column: float = 3.0  # for each column of a slab
+    warp_column: float = 3.01  # for each column of a slab
     copied_subtile: float = 252.0  # for each that threads store, and not TMA
 
 

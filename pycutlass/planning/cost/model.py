@@ -90,8 +90,8 @@ def _step_cycles(c: Constants, kernel: Traits, cover: Cover, busy: Array, togeth
     converting = kernel.convert_cycles * slowest(1, 1, SCHEDULERS / (kernel.warps * together))
     multiplying = slowest(1, multiplying, converting)
     # Warps that do every job spend their own turns on loading.
-    copying = pixels + lines * (c.warp_access + c.narrow_copy * (kernel.convert_cycles > 0))
-    loading = (copying + c.warp_access * kernel.shared_lines) * (1 - kernel.is_specialised)
+    access = np.where(kernel.convert_cycles > 0, c.narrow_access, c.warp_access)
+    loading = (pixels + access * (lines + kernel.shared_lines)) * (1 - kernel.is_specialised)
     bound = slowest(
         3,
         (multiplying + loading) * (1 - c.idle_gain * (1 - busy)),

@@ -11,7 +11,7 @@ from pycutlass.model.formulate.formula import ACTIVATIONS
 from pycutlass.model.types import parse_type
 from pycutlass.model.view import ceil_div, round_up
 from pycutlass.planning.candidates import is_tall
-from pycutlass.planning.catalog import DEFAULT_TILINGS, parse_choice
+from pycutlass.planning.catalog import DEFAULT_TILINGS, DIRECT_TILINGS, parse_choice
 from pycutlass.planning.choose import objection_to_type
 from pycutlass.validation.conformance.operands import Shape
 
@@ -29,6 +29,8 @@ WEIGHT_ONLY_KERNELS = (
     "mma_16x64x1024_warp16x64x128",
     "wgmma_16x32x1024_sliced_rs",
 )
+# For thin and tiny products: a thread to a tile, threads along K, and along N too.
+DIRECT_KERNELS = ("simt_4x4x16_direct", "simt_4x4x4096_direct", "simt_4x32x512_direct")
 _RING_BYTES = 2304  # of K: more than any ring of stages holds
 _MOST_STAGES = 7  # the same, for the deep stages of a narrow weight
 
@@ -79,7 +81,7 @@ class Case:
             Shape(3, 5, 7),
             Shape(m, n, 2 * tile_k),
             Shape(2 * m + 3, 2 * n + 5, max(_RING_BYTES // size, _MOST_STAGES * tile_k) + 5),
-            Shape(m - 1, 19, tile_k + 1, (2, 1), (3,)),
+            Shape(max(m - 1, 1), 19, tile_k + 1, (2, 1), (3,)),
         ]
         if self.family == "wgmma":  # persistent blocks must come round to a third tile
             repeats = ceil_div(5 * device.sm_count, 7 * choice.slices)
@@ -219,6 +221,20 @@ def _block_scales() -> Iterator[Case]:
         yield Case(f"wgmma_{name}", e4m3, e4m3, "bfloat16", blocks="128x128")
 
 
+def _direct() -> Iterator[Case]:
+    """They read every layout in place."""
+    singles, doubles = ["float32"] * 3, ["float64"] * 3
+    for kernel in DIRECT_KERNELS:
+        yield Case(kernel, *singles, "dense_rows", "dense_rows", "dense_rows", odd_columns=True)
+        yield Case(kernel, "uint8", "int8", "uint8", "columns", "rows", epilogue="requantise")
+        yield Case(kernel, "bfloat16", "bfloat16", "bfloat16", epilogue="linear", activation="silu")
+        yield Case(kernel, *doubles, "stepped", "reversed", "columns", epilogue="residual")
+    lone, along_k, along_both = DIRECT_KERNELS
+    yield Case(lone, "float8_e4m3fn", "float8_e5m2", "float16", "repeated", "skewed_columns")
+    yield Case(f"{along_k}_swapped_split3", "float16", "float16", "float32", "skewed_rows")
+    yield Case(f"{along_both}_split3", "int8", "uint8", b_layout="rows", epilogue="whole")
+
+
 def _default_products() -> Iterator[Case]:
     """Every tiling that gemm may pick, in each of its forms. Types and epilogues take turns."""
     halves = ("bfloat16", "bfloat16", "bfloat16")
@@ -250,6 +266,14 @@ def _default_products() -> Iterator[Case]:
             yield replace(next(turned), kernel=f"{tiling.name}_swapped")
 
 
+def _default_direct() -> Iterator[Case]:
+    """Swapping changes only their arguments. The split case runs the plain one's kernel."""
+    for tiling in DIRECT_TILINGS:
+        b_layout = "rows" if tiling.n > 4 else "columns"
+        split = "_split3" * (tiling.k_bytes >= 128)
+        yield Case(tiling.name + split, *["float32"] * 3, b_layout=b_layout)
+
+
 def _default_layers() -> Iterator[Case]:
     """Every tiling that conv2d, grouped_gemm and gated_gemm may pick."""
     for tiling in DEFAULT_TILINGS:
@@ -276,6 +300,7 @@ def listed_cases() -> tuple[Case, ...]:
         _pairs_with_wide_tiles(),
         _narrow_weights(),
         _block_scales(),
+        _direct(),
     )
     return tuple(dict.fromkeys(case for group in groups for case in group))
 
@@ -283,7 +308,11 @@ def listed_cases() -> tuple[Case, ...]:
 @cache
 def all_cases() -> tuple[Case, ...]:
     """For every device; `Case.runs_on` says which of them one can do."""
-    return tuple(dict.fromkeys((*listed_cases(), *_default_products(), *_default_layers())))
+    return tuple(
+        dict.fromkeys(
+            (*listed_cases(), *_default_products(), *_default_direct(), *_default_layers())
+        )
+    )
 
 
 def case_named(name: str) -> Case | None:
