@@ -23,6 +23,8 @@ struct MmaFragment {
     for (int i = 0; i < rows / 16; ++i) {
       if constexpr (is_same<T, double>) {
         load_doubles(at[i], tile, first_row, 16 * i, step);
+      } else if constexpr (sizeof(T) == 4 && !Layout::k_major) {
+        load_words(at[i], tile, first_row, 16 * i, step);
       } else {
         load_matrices(at[i], tile, first_row, 16 * i, step);
       }
@@ -45,16 +47,29 @@ struct MmaFragment {
 
   static DEVICE void load_matrices(uint32 (&registers)[4], const char* tile, int first_row,
                                    int more_rows, int step) {
-    static_assert(Layout::k_major || sizeof(T) == 2, "ldmatrix transposes 16-bit units only");
+    static_assert(Layout::k_major || sizeof(T) == 2);
     const int quarter = isa::lane_index() / 8, line = isa::lane_index() % 8;
     const int row = first_row + 8 * row_half(quarter) + (Layout::k_major ? line : 0);
     const int k = step_k / 2 * k_half(quarter) + (Layout::k_major ? 0 : line);
     const auto words =
         isa::ldmatrix<!Layout::k_major>(address(tile, row, more_rows, k, step * step_k));
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      registers[i] = is_same<T, tfloat32> ? isa::round_to_tf32(words.at[i]) : words.at[i];
+    for (int i = 0; i < 4; ++i) registers[i] = rounded(words.at[i]);
+  }
+
+  // ldmatrix transposes 16-bit units only.
+  static DEVICE void load_words(uint32 (&registers)[4], const char* tile, int first_row,
+                                int more_rows, int step) {
+    const int row = first_row + isa::lane_index() / 4, k = isa::lane_index() % 4;
+#pragma unroll
+    for (int quarter = 0; quarter < 4; ++quarter) {
+      registers[quarter] = rounded(isa::load_shared<uint32>(address(
+          tile, row, more_rows + 8 * row_half(quarter), k, step * step_k + 4 * k_half(quarter))));
     }
+  }
+
+  static DEVICE uint32 rounded(uint32 word) {
+    return is_same<T, tfloat32> ? isa::round_to_tf32(word) : word;
   }
 
   // Any order of K serves if A and B agree. A lane takes two neighbours, from the 16-byte chunk

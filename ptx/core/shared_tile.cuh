@@ -27,7 +27,12 @@ struct OperandTile {
 template <class Tile>
 struct Swizzled : Tile {
   static constexpr int bytes = Tile::lines * Tile::line_bytes;
-  static DEVICE int offset(int line, int byte) { return swizzled<Tile::line_bytes>(line, byte); }
+  static DEVICE int offset(int line, int byte) {
+    // These are read 32 bytes of each of four lines at once.
+    if constexpr (!Tile::k_major && sizeof(typename Tile::Element) == 4)
+      return line * Tile::line_bytes + (byte ^ uint32(line) % 4 * 32);
+    return swizzled<Tile::line_bytes>(line, byte);
+  }
 };
 
 // The same in boxes of 128 bytes of each line, one after another, as TMA leaves a longer line.

@@ -1,8 +1,9 @@
 // The simt and mma families: one tile a block, through the cp.async ring.
 #pragma once
 #include "atom/block_scaled.cuh"
-#include "atom/mma_sync.cuh"
+#include "atom/parts_mma.cuh"
 #include "atom/simt.cuh"
+#include "epilogue/redo_by_fma.cuh"
 #include "epilogue/warp_epilogue.cuh"
 #include "kernels/one_tile.cuh"
 #include "load/strided_stream.cuh"
@@ -66,6 +67,8 @@ struct MultistageGemm {
     run_multistage<Config::stages>(atom, streams, isa::shared_memory(), tile.k_length, [] {});
     isa::let_next_kernel_start();
     if (isa::thread_index() == 0) parameters.record.write();
+    if constexpr (Config::in_parts)
+      FmaRedo<Atom>::run(atom, parameters.a, parameters.weights[0], epilogue, tile);
 
     auto& memory = *reinterpret_cast<EpilogueMemory*>(isa::shared_memory());
     if constexpr (TileVectors<Config>::needed) {
@@ -80,6 +83,7 @@ struct MultistageGemm {
 template <class Config>
 using SimtGemm = MultistageGemm<Config, SimtAtom<Config>>;
 template <class Config>
-using MmaGemm = MultistageGemm<Config, MmaAtom<Config>>;
+using MmaGemm =
+    MultistageGemm<Config, Choose<Config::in_parts, PartsMmaAtom<Config>, MmaAtom<Config>>>;
 
 }  // namespace pycutlass

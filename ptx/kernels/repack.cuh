@@ -1,6 +1,9 @@
 // Copies a matrix with any strides, at any address, into contiguous rows padded to 16 bytes.
+//
+// `in_parts`, each 64 float32 values become 64 of their first parts, of their second and of their
+// third, and zeros fill a row's last run.
 #pragma once
-#include "core/numeric.cuh"
+#include "core/float_parts.cuh"
 #include "core/parameters.cuh"
 #include "load/unaligned_chunk.cuh"
 
@@ -13,6 +16,25 @@ struct RepackShape {
   using Source = UnalignedChunk<T>;
   static constexpr int threads = 256, blocks_per_sm = 4;
   static constexpr int elements = Source::elements;
+  static constexpr int run = Config::in_parts ? 64 : elements;
+
+  static DEVICE void store(const PassParameters& parameters, Batch batch, int row, uint32 column,
+                           const Chunk& chunk) {
+    if (row >= parameters.rows || column / run * run >= uint32(parameters.columns)) return;
+    if constexpr (Config::in_parts) {
+      const auto value = [&](uint32 i) {
+        return column + i < uint32(parameters.columns) ? isa::bit_cast<float>(chunk.at[i]) : 0;
+      };
+      const auto low = parts_of(value(0), value(1)), high = parts_of(value(2), value(3));
+      char* first =
+          parameters.target.at(batch, row, column / run * run * float_parts + column % run);
+#pragma unroll
+      for (int part = 0; part < float_parts; ++part)
+        isa::store_global(first + 2 * run * part, Packed<uint32, 2>{low.at[part], high.at[part]});
+    } else {
+      isa::store_global(parameters.target.at(batch, row, column), chunk);
+    }
+  }
 };
 
 // For a source that runs along its rows. Chunks are numbered through the matrix, `across` to a row.
@@ -28,20 +50,18 @@ struct RepackRows : RepackShape<Config> {
     parameters.begin();
 
     typename Shape::Source chunks[chunks_per_thread];
-    char* targets[chunks_per_thread];
+    int rows[chunks_per_thread], columns[chunks_per_thread];
 #pragma unroll
     for (int i = 0; i < chunks_per_thread; ++i) {
-      int row = block * Config::block_chunks + i * Shape::threads + isa::thread_index();
-      const int column = parameters.across.split(row) * Shape::elements;
-      const bool inside = row < parameters.rows;
-      chunks[i].request(source.at(batch, row, column), source.column_stride,
-                        inside ? parameters.columns - column : 0, parameters.readable);
-      targets[i] = inside ? parameters.target.at(batch, row, column) : nullptr;
+      rows[i] = block * Config::block_chunks + i * Shape::threads + isa::thread_index();
+      columns[i] = parameters.across.split(rows[i]) * Shape::elements;
+      chunks[i].request(source.at(batch, rows[i], columns[i]), source.column_stride,
+                        rows[i] < parameters.rows ? parameters.columns - columns[i] : 0,
+                        parameters.readable);
     }
 #pragma unroll
-    for (int i = 0; i < chunks_per_thread; ++i) {
-      if (targets[i]) isa::store_global(targets[i], chunks[i].get());
-    }
+    for (int i = 0; i < chunks_per_thread; ++i)
+      Shape::store(parameters, batch, rows[i], columns[i], chunks[i].get());
     parameters.end();
   }
 };
@@ -100,9 +120,7 @@ struct RepackColumns : RepackShape<Config> {
       for (int j = 0; j < elements; ++j) {
         gathered.at[j] = isa::load_shared<T>(staged(row, column) + j * 128);
       }
-      if (top + row < parameters.rows && left + column < parameters.columns) {
-        isa::store_global(parameters.target.at(batch, top + row, left + column), gathered);
-      }
+      Shape::store(parameters, batch, top + row, left + column, isa::bit_cast<Chunk>(gathered));
     }
   }
 };

@@ -5,10 +5,12 @@
 // store. They are one consumer that works on every tile (cooperative), or two that take tiles in
 // turn, one storing while the other multiplies (ping-pong).
 #pragma once
+#include "atom/parts_wgmma.cuh"
 #include "atom/sliced_mma.cuh"
 #include "atom/weight_only_wgmma.cuh"
 #include "atom/wgmma.cuh"
 #include "epilogue/clear.cuh"
+#include "epilogue/redo_by_fma.cuh"
 #include "epilogue/warp_epilogue.cuh"
 #include "mainloop/warp_specialized.cuh"
 #include "schedule/grouped.cuh"
@@ -34,9 +36,10 @@ struct WgmmaGemm {
   // are thrown away, which costs less than loading them.
   static constexpr int slab_side = Config::converts_weights ? Config::tile_n : Config::tile_m;
   static constexpr int slabs = ceil_div(slab_side, 16 * consumer_warps);
-  using Atom = Choose<Config::sliced, SlicedMmaAtom<Config>,
-                      Choose<Config::converts_weights, WeightOnlyWgmmaAtom<Config, slabs>,
-                             WgmmaAtom<Config, slabs>>>;
+  using Atom =
+      Choose<Config::sliced, SlicedMmaAtom<Config>,
+             Choose<Config::converts_weights, WeightOnlyWgmmaAtom<Config, slabs>,
+                    Choose<Config::in_parts, PartsWgmmaAtom<Config>, WgmmaAtom<Config, slabs>>>>;
   using Schedule =
       Choose<Config::grouped,
              GroupedSchedule<Config::tile_m, result_columns<Config>, Config::cluster_n>,
@@ -240,6 +243,13 @@ struct WgmmaGemm {
     return !Config::sliced || atom.first_column < Config::tile_n;
   }
 
+  // The raster counts K in parts.
+  static DEVICE void redo_by_fma(Atom& atom, const Parameters& parameters, Tile tile) {
+    tile.k_begin /= float_parts;
+    tile.k_length = least(tile.k_length / float_parts, parameters.epilogue.k - tile.k_begin);
+    FmaRedo<Atom>::run(atom, parameters.a, parameters.weights[0], parameters.epilogue, tile);
+  }
+
   static DEVICE void multiply_and_store(const Parameters& parameters, Memory& memory, uint32 warp) {
     const int own = warp / consumer_warps;
     Consumer& consumer = memory.consumer[own];
@@ -265,6 +275,7 @@ struct WgmmaGemm {
             if (consumers > 1 && isa::lane_index() == 0)
               isa::mbarrier_arrive(&memory.consumer[consumers - 1 - own].turn);
           });
+      if constexpr (Config::in_parts) redo_by_fma(atom, parameters, tile);
       if constexpr (Vectors::needed) isa::mbarrier_wait(&consumer.vectors_full, parity);
       if (has_results(atom)) epilogue.run(consumer.vectors, tile, at.is_surely_last());
       if constexpr (Vectors::needed) isa::mbarrier_arrive(&consumer.vectors_empty);

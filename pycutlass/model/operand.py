@@ -10,6 +10,7 @@ from pycutlass.model.view import View, ceil_div
 from pycutlass.model.window import Window
 
 NIBBLE_RUN = 32  # 4-bit codes that lie together: see ptx/atom/weight_fragment.cuh
+FLOAT_PARTS = 3  # bfloat16 values that add up to a float32: see ptx/core/float_parts.cuh
 
 
 class Blocks(NamedTuple):
@@ -63,6 +64,7 @@ class Operand:
     sums: View | None = None  # of each row, (*batch, rows, 1), if they are known already
     scales: View | None = None  # (*batch, blocks of rows, blocks of K)
     zero_points: Source | None = None  # (*batch, rows, blocks of K)
+    parts: View | None = None  # of its float32 values, if a pass has written them out
 
     @property
     def views(self) -> list[View]:
@@ -77,4 +79,5 @@ class Operand:
             self.sums and change(self.sums),
             self.scales and change(self.scales),
             self.zero_points and self.zero_points.with_view(change),
+            self.parts and change(self.parts),
         )

@@ -10,10 +10,11 @@ import numpy as np
 
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.types import FLOAT8S, is_integer
-from pycutlass.planning.catalog import DEFAULT_TILINGS, MOST_SLICES, TILED, spec_of
+from pycutlass.planning.catalog import DEFAULT_TILINGS, MOST_SLICES, PARTS_TILINGS, TILED, spec_of
 from pycutlass.planning.cost.constants import FITTED
 from pycutlass.planning.cost.model import cover_of, microseconds
 from pycutlass.planning.cost.traits import Array, Traits, traits_of
+from pycutlass.planning.float_parts import MOST_SCRATCH_BYTES, PartsSpec, is_worth_parts
 from pycutlass.planning.geometry import Geometry
 from pycutlass.planning.placement import has_known_gpcs
 from pycutlass.planning.signature import Signature
@@ -58,6 +59,11 @@ class Candidates:
         keys = [None, *(each.kernel_key for each in self.members)]
         return [index for index, (before, key) in enumerate(pairwise(keys)) if key != before]
 
+    @cached_property
+    def _can_spare_scratch(self) -> bool:
+        """Whether only some of them write out float32's parts."""
+        return len({isinstance(each.spec, PartsSpec) for each in self.members}) > 1
+
     def of_kernels(self, kernels: Iterable[int]) -> Self:
         bounds = [*self.kernel_starts, len(self.members)]
         kept = [index for kernel in kernels for index in range(*bounds[kernel : kernel + 2])]
@@ -75,6 +81,11 @@ class Candidates:
         slices = np.ceil(stages / np.ceil(stages / wanted))
         times = microseconds(FITTED, traits, geometry, m, cover, slices, self._device)
         is_offered = (least_rows < m) & ((fill == 0) | (slices > 1))
+        if self._can_spare_scratch:
+            operand_bytes = m * geometry.a_row_bytes + float(geometry.weight_bytes)
+            is_offered &= (traits.growth == 1) | (
+                traits.growth * operand_bytes <= MOST_SCRATCH_BYTES
+            )
         return np.where(is_offered, times, np.inf), slices
 
     def choice(self, member: int, slices: int) -> Choice:
@@ -93,7 +104,12 @@ def candidates_for(
     """Of the default tilings, or of all. None, if no kernel of that family can do it."""
     # Integers add up exactly, in any order.
     in_one_order = batch_invariant and not is_integer(signature.dtype)
-    forms = _forms(signature, device, family, in_one_order, geometry.is_swapped, searches_all)
+    in_parts = signature.is_full_float32 and bool(
+        family or (is_worth_parts(geometry, device) and not in_one_order)
+    )
+    forms = _forms(
+        signature, device, family, in_one_order, geometry.is_swapped, searches_all, in_parts
+    )
     size = geometry.weight_size(geometry.is_swapped)
     may_split = geometry.can_split and not in_one_order
     return _offered(
@@ -158,6 +174,7 @@ def _forms(
     in_one_order: bool,
     is_swapped: bool,
     searches_all: bool,
+    in_parts: bool,
 ) -> _Forms:
     def usable(signature: Signature, tilings: Iterable[Tiling]) -> list[Spec[Tiling]]:
         specs = (spec_of(tiling, signature, device) for tiling in tilings)
@@ -165,6 +182,8 @@ def _forms(
 
     signature = signature.swapped() if is_swapped else signature
     tilings = TILED if searches_all else DEFAULT_TILINGS
+    if signature.is_full_float32:
+        tilings = (*(each for each in tilings if each.family == "simt"), *PARTS_TILINGS * in_parts)
     direct = usable(signature, (tiling for tiling in tilings if family in (None, tiling.family)))
     if signature.dtype in FLOAT8S or signature.is_weight_only:
         # simt converts each value, so it is a last resort

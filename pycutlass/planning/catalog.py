@@ -6,6 +6,7 @@ from functools import lru_cache
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.planning.direct import DirectSpec
+from pycutlass.planning.float_parts import PartsSpec
 from pycutlass.planning.multistage import MultistageSpec
 from pycutlass.planning.signature import Signature
 from pycutlass.planning.spec import Spec
@@ -158,6 +159,14 @@ _WEIGHT_ONLY = """
     wgmma_176x192x256_cooperative_rs wgmma_192x128x256_cooperative_rs
 """
 WEIGHT_ONLY_TILINGS = tuple(parse_choice(name).tiling for name in _WEIGHT_ONLY.split())
+# For float32 as three parts.
+PARTS_TILINGS: tuple[Tiling, ...] = (
+    MultistageTiling("mma", 128, 64, 128, 64, 32),
+    MultistageTiling("mma", 64, 64, 128, 32, 32),
+    MultistageTiling("mma", 32, 64, 128, 32, 16),
+    *_wgmma("cooperative", 128, (64, 96, 128), _ALONE, k_bytes=256),
+    *_wgmma("cooperative", 128, (112, 128, 144), _PAIRS[:1], k_bytes=256),
+)
 # A thread to a tile; threads along K, for a K-major B; and along N too, for any other.
 _DIRECT = """
     1x1x16 1x4x16 4x1x16 4x4x16 4x16x16 4x64x16
@@ -167,7 +176,8 @@ _DIRECT = """
 """
 DIRECT_TILINGS = tuple(parse_choice(f"simt_{name}_direct").tiling for name in _DIRECT.split())
 TILED = _OF_ONE_WIDTH + WEIGHT_ONLY_TILINGS
-TILINGS = TILED + DIRECT_TILINGS  # what `pycutlass kernels` lists and `tune` searches
+# What `pycutlass kernels` lists and `tune` searches.
+TILINGS = tuple(dict.fromkeys(TILED + PARTS_TILINGS + DIRECT_TILINGS))
 DEFAULT_TILINGS = (
     *(tiling for tiling in _OF_ONE_WIDTH if tiling.family != "wgmma"),
     *(parse_choice(f"wgmma_{name}").tiling for name in _SHORTLIST.split()),
@@ -178,7 +188,7 @@ DEFAULT_TILINGS = (
 @lru_cache(maxsize=1024)
 def spec_of(tiling: Tiling, signature: Signature, device: DeviceInfo) -> Spec[Tiling]:
     if isinstance(tiling, WgmmaTiling):
-        return WgmmaSpec(tiling, signature, device)
+        return (PartsSpec if signature.is_full_float32 else WgmmaSpec)(tiling, signature, device)
     if isinstance(tiling, DirectTiling):
         return DirectSpec(tiling, signature, device)
     assert isinstance(tiling, MultistageTiling)

@@ -16,6 +16,7 @@ from pycutlass.model.view import Packing, View
 from pycutlass.planning.candidates import candidates_for
 from pycutlass.planning.catalog import TILINGS, parse_choice, spec_of
 from pycutlass.planning.direct_candidates import direct_candidates_for
+from pycutlass.planning.float_parts import LONGEST_K_BYTES, PartsSpec
 from pycutlass.planning.geometry import Geometry, rows_of
 from pycutlass.planning.images import lay_out
 from pycutlass.planning.layer import layer_for
@@ -115,5 +116,7 @@ def _objection_to_choice(
         return "gated and grouped products have no split-K"
     if choice.slices > 1 and not geometry.can_split:
         return "split-K takes at most two batch dimensions"
-    signature = signature.swapped() if choice.swapped else signature
-    return spec_of(choice.tiling, signature, device).objection
+    spec = spec_of(choice.tiling, signature.swapped() if choice.swapped else signature, device)
+    if isinstance(spec, PartsSpec) and geometry.k_bytes > LONGEST_K_BYTES:
+        return f"its K is at most {LONGEST_K_BYTES // 4:,} in float32"
+    return spec.objection

@@ -22,7 +22,7 @@ class MultistageSpec(Spec[MultistageTiling]):
                 return f"it needs sm_{needed} or later for {dtype.name}, not {device.arch}"
             if objection := self._objection_of_tensor_cores():
                 return objection
-            if tiling.k_bytes < (128 if dtype == FLOAT64 else 64):
+            if tiling.k_bytes < (128 if dtype == FLOAT64 or self.is_in_parts else 64):
                 return f"its tile is too shallow for {dtype.name}"
         has_room = tiling.has_room_for_two_weights and tiling.threads >= tiling.k_bytes
         if self.signature.weights > 1 and not has_room:
@@ -46,14 +46,14 @@ class MultistageSpec(Spec[MultistageTiling]):
         narrowest = 4 if self._is_simt and self.signature.weights == 1 else 16
         if layout.by_rows:
             return layout.copy_bytes >= narrowest
-        can_turn = self._is_simt or size in (2, 8)
+        can_turn = self._is_simt or size > 1
         return can_turn and layout.copy_bytes >= max(narrowest, lines * size // self.tiling.threads)
 
     @property
     def blocks_per_sm(self) -> int:
         # Twice the registers leave room for fragments and for the heaviest epilogue.
         sums = self._accumulator_registers * (1 + self.signature.has_blocks)
-        registers = 256 if sums >= 64 else 168
+        registers = 256 if sums * (1 + self.is_in_parts) >= 64 else 168
         return min(_REGISTERS_PER_SM // (registers * self.tiling.threads), 4)
 
     @property

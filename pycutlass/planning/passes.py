@@ -6,6 +6,7 @@ from itertools import product
 from typing import Any
 
 from pycutlass.model.kernel import Kernel, TypeName
+from pycutlass.model.operand import FLOAT_PARTS
 from pycutlass.model.types import INT32, DType
 from pycutlass.model.view import WIDEST_ACCESS, View, ceil_div, dense_strides, round_up
 from pycutlass.planning.steps import PassStep
@@ -46,17 +47,20 @@ class Scratch:
 
 
 def repack_steps(source: View, target: View) -> list[PassStep]:
-    """Copy any view into packed rows."""
+    """Copy any view into packed rows. A target of another type gets float32's parts."""
     columns, size = source.shape[-1], source.dtype.itemsize
-    bits = TypeName(f"uint{8 * size}")
+    in_parts = target.dtype != source.dtype
+    common = {"T": TypeName(f"uint{8 * size}"), "in_parts": in_parts}
     if 0 < abs(source.strides[-2]) < abs(source.strides[-1]):
-        constants = {"T": bits, "tile_columns": _TURNED_COLUMNS}
+        constants = {**common, "tile_columns": _TURNED_COLUMNS}
         kernel = pass_kernel("repack_columns", "repack", constants, _THREADS, _TURNED_COLUMNS * 128)
         across = ceil_div(columns, _TURNED_COLUMNS)
         return by_batch(PassStep(kernel, source, target, across, 128 // size, takes_patches=True))
-    constants = {"T": bits, "block_chunks": _BLOCK_CHUNKS}
+    constants = {**common, "block_chunks": _BLOCK_CHUNKS}
     kernel = pass_kernel("repack_rows", "repack", constants, _THREADS)
-    across = ceil_div(columns * size, WIDEST_ACCESS)
+    across = ceil_div(
+        (target.shape[-1] // FLOAT_PARTS if in_parts else columns) * size, WIDEST_ACCESS
+    )
     return by_batch(PassStep(kernel, source, target, across, _BLOCK_CHUNKS))
 
 

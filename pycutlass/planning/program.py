@@ -7,11 +7,12 @@ from pycutlass.model.device import DeviceInfo
 from pycutlass.model.epilogue import Axis, Source, inputs_of
 from pycutlass.model.operand import Operand
 from pycutlass.model.problem import Problem
-from pycutlass.model.types import INT32, accumulator_type
+from pycutlass.model.types import BFLOAT16, INT32, DType, accumulator_type
 from pycutlass.model.view import WIDEST_ACCESS, View, ceil_div, round_up
 from pycutlass.planning.block_scales import with_readable_blocks
 from pycutlass.planning.catalog import spec_of, window_sums_tiling
 from pycutlass.planning.finish import finish_steps
+from pycutlass.planning.float_parts import PartsSpec, parts_length
 from pycutlass.planning.geometry import Geometry
 from pycutlass.planning.groups import tile_row_step
 from pycutlass.planning.images import lay_out, pad_step
@@ -55,13 +56,17 @@ class _Builder:
     def with_readable_operands(self, problem: Problem, choice: Choice) -> Problem:
         """Swapped if it is to be, and with the sums that its epilogue wants."""
         problem = problem.swapped() if choice.swapped else problem
-        repacked = spec_of(choice.tiling, Signature.of(problem), self._device).repacked
+        spec = spec_of(choice.tiling, Signature.of(problem), self._device)
         a, *weights = (
             replace(operand, view=self._copy(operand.view, kept=2))
             if is_repacked or (operand.view.slot in self._overwritten and not operand.window)
             else operand
-            for operand, is_repacked in zip((problem.a, *problem.weights), repacked, strict=True)
+            for operand, is_repacked in zip(
+                (problem.a, *problem.weights), spec.repacked, strict=True
+            )
         )
+        if isinstance(spec, PartsSpec):
+            a, *weights = (replace(each, parts=self._parts(each.view)) for each in (a, *weights))
         a, *weights = (
             with_readable_blocks(operand, self.scratch, self.steps, self._overwritten)
             for operand in (a, *weights)
@@ -98,12 +103,20 @@ class _Builder:
     def _copy(self, view: View, kept: int) -> View:
         """What is broadcast is copied once, except along the last `kept` dimensions."""
         source = view.without_repeats(kept)
+        return self._repacked(source, source.dtype, source.shape[-1]).broadcast_to(view.shape)
+
+    def _parts(self, view: View) -> View:
+        columns = parts_length(view.shape[-1])
+        parts = self._repacked(view.without_repeats(kept=2), BFLOAT16, columns)
+        return parts.broadcast_to((*view.shape[:-1], columns))
+
+    def _repacked(self, source: View, dtype: DType, columns: int) -> View:
         # Of the copies that read only the caller's arrays, just the first need wait.
         is_callers = source.slot not in self.scratch.arrays
-        target = self.scratch.take(source.dtype, source.shape)
+        target = self.scratch.take(dtype, (*source.shape[:-1], columns))
         for step in repack_steps(source, target):
             self.steps.append(replace(step, runs_beside=is_callers and bool(self.steps)))
-        return target.broadcast_to(view.shape)
+        return target
 
     def _sums(self, operand: Operand, problem: Problem) -> View:
         if operand.window:

@@ -93,6 +93,10 @@ class Signature(NamedTuple):
         return self.formats[1].is_converted
 
     @property
+    def is_full_float32(self) -> bool:
+        return self.formats[0].multiplies_as == "float32"
+
+    @property
     def can_swap(self) -> bool:
         return self.is_plain and not self.is_weight_only
 

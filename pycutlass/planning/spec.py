@@ -11,7 +11,7 @@ from pycutlass.model.epilogue import Axis
 from pycutlass.model.formulate.blocks import LONGEST_BLOCK
 from pycutlass.model.kernel import Constant, Enumerator, Kernel, TypeName
 from pycutlass.model.operand import Blocks
-from pycutlass.model.types import FLOAT8S, FLOAT32
+from pycutlass.model.types import FLOAT8S
 from pycutlass.model.view import ceil_div, round_up
 from pycutlass.planning.signature import PACKED, Layout, Signature
 from pycutlass.planning.tiling import Tiling
@@ -69,9 +69,16 @@ class Spec(ABC, Generic[Shape]):
 
     @property
     def promotes(self) -> bool:
-        """Whether the tensor cores' short float8 sums are added up outside them."""
+        """Whether the tensor cores' short sums are added up outside them."""
         signature = self.signature
-        return signature.dtype in FLOAT8S and (signature.has_blocks or not signature.fast_accum)
+        if signature.dtype in FLOAT8S:
+            return signature.has_blocks or not signature.fast_accum
+        return self.is_in_parts
+
+    @property
+    def is_in_parts(self) -> bool:
+        """Whether it multiplies float32 values by their bfloat16 parts."""
+        return self.signature.is_full_float32 and self.tiling.family != "simt"
 
     @property
     def tile_k(self) -> int:
@@ -141,8 +148,8 @@ class Spec(ABC, Generic[Shape]):
         return "wide" if out.has_whole_chunks else "shifted"
 
     def _objection_of_tensor_cores(self) -> str | None:
-        if self.signature.dtype == FLOAT32 and not self.rounds_to_tf32:
-            return "tensor cores round float32, so it needs allow_tf32=True"
+        if self.is_in_parts and not self.signature.is_plain:
+            return "only gemm keeps all of float32 on tensor cores, so it needs allow_tf32=True"
         return None
 
     def _common_constants(self) -> dict[str, Constant]:
@@ -168,6 +175,7 @@ class Spec(ABC, Generic[Shape]):
             "grouped": signature.is_grouped,
             "windowed": signature.window is not None,
             "converts_weights": tiling.converts_weights,
+            "in_parts": self.is_in_parts,
             "weight_bits": signature.formats[1].bits,
             **_block_constants(*(form.blocks for form in signature.formats[:2])),
         }

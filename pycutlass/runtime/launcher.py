@@ -11,6 +11,7 @@ from pycutlass.model.rows import ANY_ROWS, size_at, span_at
 from pycutlass.model.types import FLOAT32
 from pycutlass.model.view import View, ceil_div, round_up
 from pycutlass.planning.direct import DirectSpec
+from pycutlass.planning.float_parts import parts_length
 from pycutlass.planning.groups import most_tile_rows
 from pycutlass.planning.placement import order_of_places, placed_strips
 from pycutlass.planning.steps import (
@@ -239,6 +240,9 @@ class _ProductLauncher(_TileLauncher):
         self._places = driver.info.resident_clusters(tiling.cluster_blocks)
         self._together = self._places * spec.blocks_per_sm
         fields.raster.slice_k, fields.raster.k = min(step.slice_k, problem.k), problem.k
+        if problem.a.parts:
+            raster = fields.raster
+            raster.slice_k, raster.k = parts_length(raster.slice_k), parts_length(raster.k)
         window = problem.a.window
         self._block.set_matrix(fields.a, window.image if window else problem.a.view)
         if problem.a.scales:

@@ -3,6 +3,7 @@
 import ctypes
 from typing import Any, NamedTuple
 
+from pycutlass.model.operand import Operand
 from pycutlass.model.problem import Problem
 from pycutlass.model.rows import ANY_ROWS
 from pycutlass.model.view import View
@@ -43,12 +44,13 @@ class TensorMaps:
 
         def add_operand(
             maps: Any,
-            view: View,
+            operand: Operand,
             by_rows: bool,
             rows: int,
             sharers: int,
             line_bytes: int = BLOCK_K_BYTES,
         ) -> None:
+            view = operand.parts or operand.view
             view, lines = (view, rows) if by_rows else (view.transposed(), 64)
             shape = _boxes(view, line_bytes, lines // sharers, tf32)
             add(maps.whole, view, shape, maps.edge if by_rows else None)
@@ -57,11 +59,11 @@ class TensorMaps:
         if window := problem.a.window:
             add(fields.a_maps.whole, window.image, _pixels(window, tiling.m, tf32))
         else:
-            add_operand(fields.a_maps, problem.a.view, a.by_rows, tiling.m, tiling.cluster_n)
+            add_operand(fields.a_maps, problem.a, a.by_rows, tiling.m, tiling.cluster_n)
         line_bytes = min(spec.weight_line_bytes, BLOCK_K_BYTES)
         for maps, weight, layout in zip(fields.weight_maps, problem.weights, weights, strict=False):
             add_operand(
-                maps, weight.view, layout.by_rows, spec.result_columns, tiling.cluster_m, line_bytes
+                maps, weight, layout.by_rows, spec.result_columns, tiling.cluster_m, line_bytes
             )
         out, size = problem.out, problem.out.dtype.itemsize
         if spec.store_width == "tma":

@@ -22,6 +22,7 @@ from pycutlass.runtime.devices import resolve_device
 from pycutlass.validation.conformance.cases import (
     DIRECT_KERNELS,
     KERNELS,
+    PARTS_KERNELS,
     WEIGHT_ONLY_KERNELS,
     Case,
 )
@@ -62,6 +63,8 @@ def cases():
         yield Case(kernel, "float16", "int8", "float16", epilogue="linear", odd_columns=True)
     for kernel in (*KERNELS.values(), "wgmma_128x144x128_cooperative_cluster1x2_swapped"):
         yield Case(kernel, "float8_e4m3fn", "float8_e4m3fn", "bfloat16", blocks="128x128")
+    for kernel in PARTS_KERNELS:
+        yield Case(kernel, *["float32"] * 3, **dense, odd_columns=True)
     for kernel in DIRECT_KERNELS:
         yield Case(kernel, "int8", "uint8", **dense, epilogue="whole", odd_columns=True)
         yield Case(f"{kernel}_split2", "float16", "float16", "float16")

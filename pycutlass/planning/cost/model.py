@@ -26,7 +26,10 @@ def cover_of(kernel: Traits, layer: Geometry, m: Array) -> Cover:
     height = np.maximum(m / layer.matrices, 1) if layer.is_grouped else m
     rows = np.where(kernel.swapped, layer.n, height)
     columns = np.where(kernel.swapped, height, layer.n)
-    lines = np.minimum(rows, kernel.rows), np.minimum(columns, kernel.columns) * kernel.weight_lines
+    lines = (
+        np.minimum(rows, kernel.rows) * kernel.growth,
+        np.minimum(columns, kernel.columns) * kernel.weight_lines * kernel.growth,
+    )
     across = np.ceil(columns / (kernel.columns * kernel.cluster_n))
     down = rows / (kernel.rows * kernel.cluster_m)
     if not layer.is_grouped:
@@ -68,11 +71,11 @@ def microseconds(
     else:
         results = results * layer.matrices
     stored = results * kernel.result_bytes
-    moving = a_time + b_time + stored * (c.write / rate) + epilogue
+    moving = (a_time + b_time) * kernel.growth + stored * (c.write / rate) + epilogue
 
     finishing = (slices > 1) * (c.finish + stored * slices * (c.partial_sums / 1e6))
-    repacking = kernel.repacks_a * (c.launch + 2 * a_time)
-    repacking = repacking + kernel.repacks_b * (c.launch + 2 * b_time)
+    repacking = kernel.repacks_a * (c.launch + (1 + kernel.growth) * a_time)
+    repacking = repacking + kernel.repacks_b * (c.launch + (1 + kernel.growth) * b_time)
     starting = c.launch + c.placed_launch * kernel.placed
     # As a ratio, since the fourth power of a huge product's time would overflow a float32.
     return repacking + starting + moving * slowest(2, computing / moving, 1) + finishing

@@ -4,10 +4,11 @@ A line is 128 bytes of one row of an operand, and a step is that much of K.
 """
 
 from functools import lru_cache
-from math import gcd
+from math import gcd, hypot
 from typing import Any, NamedTuple
 
 from pycutlass.model.types import FLOAT64, is_integer
+from pycutlass.planning.float_parts import GROWTH, PartsSpec
 from pycutlass.planning.spec import Spec
 from pycutlass.planning.tiling import MultistageTiling, Tiling
 from pycutlass.planning.wgmma import WgmmaSpec
@@ -17,6 +18,7 @@ LINE_BYTES = 128
 SCHEDULERS = 4  # of an SM
 # For a warp to load and convert 16 by 16 codes, by their bits: see ptx/atom/code_scaling.cuh.
 _CONVERSION_INSTRUCTIONS = {4: 10, 8: 13}
+_PARTS_INSTRUCTIONS = 8  # to load one float32 and cut it up
 
 
 class Traits(NamedTuple):
@@ -51,6 +53,7 @@ class Traits(NamedTuple):
     copied_subtiles: Array = 0  # in a slab, that TMA cannot store
     convert_cycles: Array = 0  # for a step of a narrow weight
     warps: Array = 1  # that share that work
+    growth: Array = 1  # what it loads, over the operands' size
 
 
 @lru_cache(maxsize=2048)
@@ -59,6 +62,9 @@ def traits_of(spec: Spec[Tiling], swapped: bool, placed: bool) -> Traits:
     own = _of_wgmma(spec) if isinstance(spec, WgmmaSpec) else _of_multistage(spec)
     if tiling.converts_weights:
         own |= _of_conversion(spec)
+    if spec.is_in_parts:
+        own |= _of_parts(spec, own)
+    repacked = (True, True) if isinstance(spec, PartsSpec) else spec.repacked
     return Traits(
         tiling.m,
         spec.result_columns,
@@ -70,8 +76,8 @@ def traits_of(spec: Spec[Tiling], swapped: bool, placed: bool) -> Traits:
         (spec.stages - 1) * tiling.k_bytes / LINE_BYTES,
         signature.out_type.itemsize,
         (not signature.is_bare) + (signature.out_type.itemsize == 1),
-        spec.repacked[swapped],
-        spec.repacked[not swapped],
+        repacked[swapped],
+        repacked[not swapped],
         swapped,
         placed,
         **own,
@@ -126,6 +132,21 @@ def _of_multistage(spec: Spec[Tiling]) -> dict[str, float]:
         "pixel_requests": copies if spec.signature.window else 0,
         "slabs": tiling.warp_m // 16,
     }
+
+
+def _of_parts(spec: Spec[Tiling], tf32: dict[str, float]) -> dict[str, float]:
+    """Six products in bfloat16 take as long as three in tf32."""
+    tiling, cycles = spec.tiling, 3 * tf32["multiply_cycles"]
+    if not isinstance(tiling, MultistageTiling):
+        return {
+            "multiply_cycles": cycles,
+            "shared_lines": 3 * tf32["shared_lines"],
+            "growth": GROWTH,
+        }
+    # For a warp's step: cutting each value up, six mma for a fragment of results, and adding those.
+    instructions = _PARTS_INSTRUCTIONS * (tiling.warp_m + tiling.warp_n)
+    instructions += tiling.warp_m * tiling.warp_n // 64 * (6 + 4)
+    return {"multiply_cycles": hypot(cycles, instructions * tiling.threads / 32 / SCHEDULERS)}
 
 
 def _of_conversion(spec: Spec[Tiling]) -> dict[str, float]:

@@ -11,7 +11,7 @@ from pycutlass.model.formulate.formula import ACTIVATIONS
 from pycutlass.model.types import parse_type
 from pycutlass.model.view import ceil_div, round_up
 from pycutlass.planning.candidates import is_tall
-from pycutlass.planning.catalog import DEFAULT_TILINGS, DIRECT_TILINGS, parse_choice
+from pycutlass.planning.catalog import DEFAULT_TILINGS, DIRECT_TILINGS, PARTS_TILINGS, parse_choice
 from pycutlass.planning.choose import objection_to_type
 from pycutlass.validation.conformance.operands import Shape
 
@@ -29,6 +29,7 @@ WEIGHT_ONLY_KERNELS = (
     "mma_16x64x1024_warp16x64x128",
     "wgmma_16x32x1024_sliced_rs",
 )
+PARTS_KERNELS = ("mma_128x64x128_warp64x32", "wgmma_128x128x256_cooperative_cluster2x1")
 # For thin and tiny products: a thread to a tile, threads along K, and along N too.
 DIRECT_KERNELS = ("simt_4x4x16_direct", "simt_4x4x4096_direct", "simt_4x32x512_direct")
 _RING_BYTES = 2304  # of K: more than any ring of stages holds
@@ -221,6 +222,19 @@ def _block_scales() -> Iterator[Case]:
         yield Case(f"wgmma_{name}", e4m3, e4m3, "bfloat16", blocks="128x128")
 
 
+def _float32_parts() -> Iterator[Case]:
+    singles = ("float32", "float32", "float32")
+    for tiling in PARTS_TILINGS:
+        yield Case(tiling.name + "_placed" * tiling.can_be_placed, *singles)
+        if tiling.cluster_blocks == 1:
+            yield Case(f"{tiling.name}_split3", *singles)
+        if is_tall(tiling):
+            yield Case(f"{tiling.name}_swapped", *singles, "stepped", "skewed_rows")
+    for kernel in PARTS_KERNELS:
+        yield Case(kernel, *singles, "columns", "rows", epilogue="residual", odd_columns=True)
+    yield Case(KERNELS["mma"], *singles, "columns", "rows", option="allow_tf32")
+
+
 def _direct() -> Iterator[Case]:
     """They read every layout in place."""
     singles, doubles = ["float32"] * 3, ["float64"] * 3
@@ -300,6 +314,7 @@ def listed_cases() -> tuple[Case, ...]:
         _pairs_with_wide_tiles(),
         _narrow_weights(),
         _block_scales(),
+        _float32_parts(),
         _direct(),
     )
     return tuple(dict.fromkeys(case for group in groups for case in group))
