@@ -43,7 +43,7 @@ struct Quantize {
     }
   }
 
- private:
+ protected:
   // The chunks that a thread has in flight together, each a sweep after the last.
   struct Run {
     Chunk chunks[held];

@@ -1,9 +1,9 @@
-"""The one launch of `quantize`: see ptx/kernels/quantize.cuh and quantize_blocks.cuh."""
+"""The launches of `quantize`: see ptx/kernels/quantize.cuh and the two kernels beside it."""
 
 from typing import Any, NamedTuple
 
 from pycutlass.model.formulate.blocks import LONGEST_BLOCK, Block
-from pycutlass.model.kernel import TypeName
+from pycutlass.model.kernel import Enumerator, TypeName
 from pycutlass.model.types import E4M3, E5M2, FLOAT32, INT8, DType
 from pycutlass.model.view import WIDEST_ACCESS, View, ceil_div
 from pycutlass.planning.passes import by_batch, pass_kernel
@@ -13,6 +13,7 @@ LARGEST_CODES: dict[DType, int] = {INT8: 127, E4M3: 448, E5M2: 57344}
 _HELD_CHUNKS = 4
 _ROW_THREADS = (32, 128, 256, 512)
 _TILE_THREADS = 256
+_LONG_ROW_BYTES = 512 * 1024  # one for each SM would overflow L2, so they are read twice anyway
 
 
 class Stored(NamedTuple):
@@ -66,6 +67,9 @@ def quantize_program(x: View, dtype: DType, block: Block | None = None) -> Progr
     }
     if block:
         return Program(tuple(by_batch(_by_blocks(source, codes, scales, constants, block))))
+    if row_bytes >= _LONG_ROW_BYTES:
+        steps = _by_pieces(source, codes, scales, constants)
+        return Program(tuple(part for step in steps for part in by_batch(step)))
     return Program(tuple(by_batch(_by_rows(source, codes, scales, constants))))
 
 
@@ -77,6 +81,25 @@ def _by_rows(source: View, codes: View, scales: View, constants: dict[str, Any])
     own = {"row_threads": row_threads, "block_rows": block_rows, "held_chunks": _HELD_CHUNKS}
     kernel = pass_kernel("quantize", "quantize", constants | own, row_threads * block_rows, 128)
     return PassStep(kernel, source, codes, 1, block_rows, scales=scales)
+
+
+def _by_pieces(
+    source: View, codes: View, scales: View, constants: dict[str, Any]
+) -> list[PassStep]:
+    piece_bytes = _TILE_THREADS * _HELD_CHUNKS * WIDEST_ACCESS
+    pieces = ceil_div(source.shape[-1] * source.dtype.itemsize, piece_bytes)
+    constants = constants | {
+        "row_threads": _TILE_THREADS,
+        "block_rows": 1,
+        "held_chunks": _HELD_CHUNKS,
+    }
+
+    def step(finds: str, across: int) -> PassStep:
+        own = constants | {"finds": Enumerator(f"Finds::{finds}")}
+        kernel = pass_kernel("quantize_long", "quantize_long", own, _TILE_THREADS, 128)
+        return PassStep(kernel, source, codes, across, 1, scales=scales)
+
+    return [step("magnitudes", pieces), step("scales", 1), step("codes", pieces)]
 
 
 def _by_blocks(

@@ -5,6 +5,9 @@ from narrow import grid, spread
 from support import assert_equal, on_device
 
 import pycutlass
+from pycutlass.model.types import INT8
+from pycutlass.model.view import View
+from pycutlass.planning.quantize import quantize_program
 
 LARGEST = {"int8": 127, "float8_e4m3fn": 448, "float8_e5m2": 57344}
 
@@ -32,6 +35,15 @@ def test_codes_and_scales_are_those_of_the_formula(driver, random, source, dtype
         x = (random.standard_normal((6, k)) * 10.0 ** random.integers(-3, 4, (6, 1))).astype(source)
         x[1], x[2, -1] = 0, -60000
         assert_quantised(pycutlass.quantize(x, dtype, device=driver), x, dtype)
+
+
+@pytest.mark.parametrize(("source", "columns"), [("bfloat16", 2**18 + 8), ("float32", 1_100_003)])
+def test_long_rows_are_shared_among_blocks(driver, random, source, columns):
+    x = random.standard_normal((3, columns)).astype(source)
+    x[0, 0], x[1, -1], x[2, 77_777] = 9, -11, 13
+    assert_quantised(pycutlass.quantize(x, device=driver), x, "int8")
+    steps = quantize_program(View.dense("x", x.dtype, x.shape), INT8).steps
+    assert steps[0].across == steps[-1].across > 30
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float8_e5m2"])
