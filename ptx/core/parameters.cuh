@@ -139,6 +139,17 @@ struct WarpSpecializedParameters {
   Window window;
 };
 
+// See kernels/narrow_conv.cuh. Rows and columns are an image's or a filter's; batches are channels,
+// and then images or filters.
+struct NarrowConvParameters {
+  Matrix image, filters;
+  Vector image_zero_point, filter_zero_points;
+  int32 taps;
+  Window window;
+  Raster raster;
+  EpilogueParameters epilogue;
+};
+
 struct FinishParameters {
   Matrix partial_sums;
   int32 slices;

@@ -74,7 +74,7 @@ class FmaRedo {
                    : b.at(tile.batch, least(column + step(i - rows), epilogue.n - 1), tile.k_begin);
     }
     Sums sums{};
-#pragma unroll 2
+#pragma unroll 1
     for (int k = 0; k < tile.k_length; ++k) {
       float values[rows + columns];
 #pragma unroll

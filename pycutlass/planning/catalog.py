@@ -12,6 +12,7 @@ from pycutlass.planning.signature import Signature
 from pycutlass.planning.spec import Spec
 from pycutlass.planning.tiling import (
     FAMILIES,
+    NARROW,
     Choice,
     DirectTiling,
     MultistageTiling,
@@ -95,6 +96,8 @@ def _tiling_of(match: re.Match[str]) -> Tiling:
 
 
 def parse_choice(name: object) -> Choice:
+    if isinstance(name, str) and name == NARROW.name:
+        return Choice(NARROW)
     match = _NAME.fullmatch(name) if isinstance(name, str) else None
     if match and (match["family"] == "wgmma") == bool(match["schedule"]):
         tiling = _tiling_of(match)

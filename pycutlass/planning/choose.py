@@ -20,9 +20,10 @@ from pycutlass.planning.float_parts import LONGEST_K_BYTES, PartsSpec
 from pycutlass.planning.geometry import Geometry, rows_of
 from pycutlass.planning.images import lay_out
 from pycutlass.planning.layer import layer_for
+from pycutlass.planning.narrow_conv import objection_to_narrow
 from pycutlass.planning.passes import Scratch
 from pycutlass.planning.signature import Signature
-from pycutlass.planning.tiling import FAMILIES, Choice, Tiling
+from pycutlass.planning.tiling import FAMILIES, NARROW, Choice, Tiling
 
 Chooser = Callable[[int], Choice]  # by the number of rows
 
@@ -32,7 +33,11 @@ def chooser_for(
 ) -> Chooser:
     """`kernel` is gemm's argument: nothing, a family or a name."""
     signature, geometry = as_multiplied(problem)
-    if kernel is None or kernel in FAMILIES:
+    if _is_narrow(problem, kernel):
+        return lambda _: Choice(NARROW)
+    if kernel == NARROW.name:
+        objection = objection_to_narrow(problem)
+    elif kernel is None or kernel in FAMILIES:
         if layer := layer_for(signature, geometry, device, kernel, batch_invariant):
             return lambda rows: layer.choice_for(rows or 1)
         kind = kernel, signature.is_weight_only
@@ -53,6 +58,8 @@ def every_choice(
     problem: Problem, device: DeviceInfo, kernel: str | None, batch_invariant: bool
 ) -> list[Choice]:
     """Enough of `chooser_for`'s to have every kernel that it can choose."""
+    if _is_narrow(problem, kernel):
+        return [Choice(NARROW)]
     if kernel is not None and kernel not in FAMILIES:
         return [parse_choice(kernel)]
     layer = layer_for(*as_multiplied(problem), device, kernel, batch_invariant)
@@ -75,7 +82,8 @@ def rank(problem: Problem, device: DeviceInfo) -> list[Choice]:
         (times,), (slices,) = offer.estimates(geometry, [rows_of(problem) or 1])
         offered = np.flatnonzero(np.isfinite(times))
         priced += [(times[index], offer.choice(index, int(slices[index]))) for index in offered]
-    return list(dict.fromkeys(choice for _, choice in sorted(priced, key=itemgetter(0))))
+    ranked = dict.fromkeys(choice for _, choice in sorted(priced, key=itemgetter(0)))
+    return [Choice(NARROW)] * _is_narrow(problem, None) + [*ranked]
 
 
 def objection_to_type(
@@ -89,6 +97,8 @@ def objection_to_type(
 
     `opt_in` is allow_tf32, fast_accum or nothing.
     """
+    if tiling == NARROW:
+        return None
     b = View.dense("b", dtype if weight is None else weight, (1024, 1024))
     operands = {"a": View.dense("a", dtype, b.shape), "b": replace(b, packing=Packing())}
     options = Options(allow_tf32=opt_in == "allow_tf32", fast_accum=opt_in == "fast_accum")
@@ -101,6 +111,11 @@ def as_multiplied(problem: Problem) -> tuple[Signature, Geometry]:
     problem = lay_out(problem, Scratch())[0] if problem.a.window else problem
     n, k_bytes, matrices, *rest = Geometry.of(problem)
     return Signature.of(problem), Geometry._make((n or 1, k_bytes or 1, matrices or 1, *rest))
+
+
+def _is_narrow(problem: Problem, kernel: str | None) -> bool:
+    """Such groups would leave seven eighths of any other tile empty, so nothing is priced."""
+    return kernel in (None, NARROW.family, NARROW.name) and not objection_to_narrow(problem)
 
 
 def _objection_to_choice(

@@ -27,8 +27,8 @@ def lay_out(
     filters = window.filters
     is_evenly_spaced = filters.can_merge(3) and filters.merged(3).can_merge(2)
     if window.channels > filters.shape[-1] or not is_evenly_spaced:
-        window = replace(window, filters=_take_filters(scratch, filters, window.channels))
-        steps.append(pad_step(filters, window.filters, None))
+        filters, step = copied_filters(scratch, filters, window.channels)
+        window, steps = replace(window, filters=filters), [*steps, step]
     rows = window.filter_rows()
     k = rows.shape[-1]
     a = problem.a.with_view(lambda view: replace(view, shape=(*view.shape[:-1], k)))
@@ -47,8 +47,8 @@ def _with_readable_image(
         return replace(window, image=target, before=(0, 0)), [step]
     if window.copy_bytes >= _NARROWEST_COPY and not is_overwritten:
         return window, []
-    if window.pixel_bytes % WIDEST_ACCESS == 0 and image.can_merge(2):
-        target, steps = _repacked(scratch, image)
+    if window.pixel_bytes % WIDEST_ACCESS == 0:
+        target, steps = copied_image(scratch, image)
         return replace(window, image=target), steps
     target = _take_image(scratch, image, (image.shape[2], image.shape[3]), channels)
     return replace(window, image=target), [pad_step(image, target, zero_point)]
@@ -79,14 +79,18 @@ def _take_image(scratch: Scratch, image: View, size: Pair, channels: int) -> Vie
     return pixels.split(3, groups, channels).permuted(0, 3, 1, 2, 4)
 
 
-def _take_filters(scratch: Scratch, filters: View, channels: int) -> View:
+def copied_filters(scratch: Scratch, filters: View, channels: int) -> tuple[View, Step]:
     count, _, height, width, _ = filters.shape
     rows = scratch.take(filters.dtype, (count, 1, height * width * channels))
-    return rows.split(2, height * width, channels).split(2, height, width)
+    target = rows.split(2, height * width, channels).split(2, height, width)
+    return target, pad_step(filters, target, None)
 
 
-def _repacked(scratch: Scratch, image: View) -> tuple[View, list[Step]]:
-    """As a matrix of pixels by channels, which turns faster than `pad_image` can gather it."""
+def copied_image(scratch: Scratch, image: View) -> tuple[View, list[Step]]:
+    """Channels-last. A matrix of pixels by channels turns faster than `pad_image` can gather it."""
+    if not image.can_merge(2):
+        target = _take_image(scratch, image, (image.shape[2], image.shape[3]), image.shape[-1])
+        return target, [pad_step(image, target, None)]
     source = image.permuted(0, 2, 3, 1, 4).merged(3).merged(1)
     target = scratch.take(image.dtype, source.shape)
     _, groups, height, width, channels = image.shape

@@ -16,10 +16,11 @@ from pycutlass.planning.float_parts import PartsSpec, parts_length
 from pycutlass.planning.geometry import Geometry
 from pycutlass.planning.groups import tile_row_step
 from pycutlass.planning.images import lay_out, pad_step
+from pycutlass.planning.narrow_conv import narrow_conv_steps, with_groups_in_columns
 from pycutlass.planning.passes import Scratch, repack_steps, row_sum_steps
 from pycutlass.planning.signature import Signature, bare_epilogue
 from pycutlass.planning.steps import ProductStep, Program, Step
-from pycutlass.planning.tiling import Choice
+from pycutlass.planning.tiling import NARROW, Choice
 
 
 def build_program(
@@ -29,9 +30,12 @@ def build_program(
     if problem.out.size == 0:
         return Program(())
     builder = _Builder(device, overwritten)
-    problem = builder.with_safe_inputs(problem)
+    is_narrow = choice.tiling == NARROW
+    problem = builder.with_safe_inputs(with_groups_in_columns(problem) if is_narrow else problem)
     if problem.k == 0:
         builder.steps += finish_steps(problem)
+    elif is_narrow:
+        builder.steps += narrow_conv_steps(problem, builder.scratch, overwritten)
     else:
         builder.multiply(builder.with_readable_operands(problem, choice), choice)
     return Program(tuple(builder.steps), builder.scratch.arrays)
@@ -47,14 +51,13 @@ class _Builder:
         def safe(view: View) -> View:
             return self._copy(view, kept=0) if view.slot in self._overwritten else view
 
-        problem = replace(problem, epilogue=problem.epilogue.with_views(safe))
-        if problem.a.window:
-            problem, steps = lay_out(problem, self.scratch, self._overwritten)
-            self.steps += steps
-        return problem
+        return replace(problem, epilogue=problem.epilogue.with_views(safe))
 
     def with_readable_operands(self, problem: Problem, choice: Choice) -> Problem:
         """Swapped if it is to be, and with the sums that its epilogue wants."""
+        if problem.a.window:
+            problem, steps = lay_out(problem, self.scratch, self._overwritten)
+            self.steps += steps
         problem = problem.swapped() if choice.swapped else problem
         spec = spec_of(choice.tiling, Signature.of(problem), self._device)
         a, *weights = (

@@ -37,6 +37,13 @@ class FinishStep:
 
 
 @dataclass(frozen=True)
+class NarrowConvStep:
+    kernel: Kernel
+    problem: Problem
+    tile: tuple[int, int]
+
+
+@dataclass(frozen=True)
 class PassStep:
     """One pass over an operand, in units of the kernel's own, `across` of them to a row.
 
@@ -80,7 +87,7 @@ class TileRowStep:
     tile_m: int
 
 
-Step = ProductStep | FinishStep | PassStep | PadStep | FoldStep | TileRowStep
+Step = ProductStep | FinishStep | NarrowConvStep | PassStep | PadStep | FoldStep | TileRowStep
 
 
 @dataclass(frozen=True)

@@ -236,6 +236,29 @@ class DirectTiling(Tiling):
         )
 
 
+@dataclass(frozen=True)
+class NarrowTiling(Tiling):
+    """For a convolution's narrow groups, from which its sides follow. They are 0 here."""
+
+    @property
+    def name(self) -> str:
+        return "simt_narrow"
+
+    @property
+    def converts_weights(self) -> bool:
+        return False
+
+    @property
+    def has_room_for_two_weights(self) -> bool:
+        return False
+
+    def is_well_formed(self) -> bool:
+        return True
+
+
+NARROW = NarrowTiling("simt", 0, 0, 0)
+
+
 class Choice(NamedTuple):
     """All that the planner chooses. Its name, given as `kernel=`, repeats it."""
 

@@ -17,6 +17,7 @@ from pycutlass.planning.placement import order_of_places, placed_strips
 from pycutlass.planning.steps import (
     FinishStep,
     FoldStep,
+    NarrowConvStep,
     PadStep,
     PassStep,
     ProductStep,
@@ -67,6 +68,8 @@ class Launcher(ABC):
             return _TileRowLauncher(step, driver)
         if isinstance(step, FinishStep):
             return _FinishLauncher(step, driver)
+        if isinstance(step, NarrowConvStep):
+            return _NarrowConvLauncher(step, driver)
         if isinstance(step.spec, DirectSpec):
             return _DirectLauncher(step, driver)
         kind = PersistentLauncher if isinstance(step.spec, WgmmaSpec) else _ProductLauncher
@@ -182,7 +185,11 @@ class _TileLauncher(Launcher):
     """For kernels whose work is tiles of the result, in the order of ptx/schedule/raster.cuh."""
 
     def __init__(
-        self, step: ProductStep | FinishStep, driver: Driver, tile: tuple[int, int], slices: int = 1
+        self,
+        step: ProductStep | FinishStep | NarrowConvStep,
+        driver: Driver,
+        tile: tuple[int, int],
+        slices: int = 1,
     ) -> None:
         super().__init__(step, driver)
         problem, raster = step.problem, self._block.fields.raster
@@ -230,6 +237,33 @@ class _FinishLauncher(_TileLauncher):
         return self._set_raster(fields, self._strips(self._sizes_at(rows)))
 
 
+class _NarrowConvLauncher(_TileLauncher):
+    """Tiles go across the channels first, so that blocks which run together share sectors."""
+
+    def __init__(self, step: NarrowConvStep, driver: Driver) -> None:
+        super().__init__(step, driver, step.tile)
+        block, window, sources = self._block, step.problem.a.window, step.problem.epilogue.sources
+        assert window
+        for field, view in (
+            (block.fields.image, window.image),
+            (block.fields.filters, window.filters),
+        ):
+            block.set_matrix(field, view.permuted(0, 1, 4, 2, 3).merged(1))
+        for field, name in (
+            (block.fields.image_zero_point, "row_zero_point"),
+            (block.fields.filter_zero_points, "column_zero_point"),
+        ):
+            if name in sources:
+                block.set_vector(field, sources[name], "int32")
+        block.set_window(window)
+        block.fields.taps = prod(window.filters.shape[2:4])
+
+    def _lay_out(self, fields: Any, rows: int) -> int:
+        m, n = self._sizes_at(rows)
+        counts = ceil_div(m, self._tile[0]), ceil_div(n, self._tile[1])
+        return self._set_raster(fields, Strips(counts, 1, counts[1]))
+
+
 class _ProductLauncher(_TileLauncher):
     """A block for each tile."""
 
@@ -254,12 +288,7 @@ class _ProductLauncher(_TileLauncher):
             if zero_points := weight.zero_points and weight.zero_points.array:
                 self._block.set_matrix(fields.scales.zero_points[index], zero_points)
         if window:
-            _, groups, height, width, channels = window.image.shape
-            fields.window = (
-                *map(divisor, (*window.output[::-1], channels, window.filters.shape[3])),
-                *(height, width, *window.before, *window.stride, *window.dilation),
-                groups * channels,
-            )
+            self._block.set_window(window)
         if step.tile_rows:
             groups = fields.groups
             self._block.set_address(groups, "tile_rows", step.tile_rows)

@@ -11,6 +11,7 @@ from pycutlass.model.problem import Problem
 from pycutlass.model.rows import ANY_ROWS, stride_at
 from pycutlass.model.types import VECTOR_TYPES
 from pycutlass.model.view import View
+from pycutlass.model.window import Window
 
 AddressHole = tuple[int, str, int]  # a position in the block, a slot, and an offset from that slot
 NumberHole = tuple[int, tuple[str, ...], struct.Struct]  # for the product of those slots
@@ -64,6 +65,14 @@ class ParameterBlock:
             field.repeats = divisor(repeats)
             field.type, field.element_bytes = VECTOR_TYPES.index(view.dtype), view.dtype.itemsize
             self.set_address(field, "data", view)
+
+    def set_window(self, window: Window) -> None:
+        _, groups, height, width, channels = window.image.shape
+        self.fields.window = (
+            *map(divisor, (*window.output[::-1], channels, window.filters.shape[3])),
+            *(height, width, *window.before, *window.stride, *window.dilation),
+            groups * channels,
+        )
 
     def set_epilogue(self, problem: Problem) -> None:
         """All of it but M and N."""

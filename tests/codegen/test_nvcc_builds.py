@@ -52,6 +52,9 @@ BUILDS = [
         (*HOPPER, "m64n168k16", "stmatrix.sync.aligned.m8n8.x4.trans"),
     ),
     ("sm_90a", "int8", {"kernel": "simt"}, (*RING, "dp4a.s32.s32")),
+    ("sm_80", "float32", {"order": "TT"}, (*MMA, "f32.bf16.bf16.f32")),
+    ("sm_90a", "float32", {}, (*HOPPER, "cvt.rn.bf16x2.f32", "k16.f32.bf16.bf16")),
+    ("sm_75", "float32", {"m": 1, "n": 1, "k": 10**6}, ("shfl.sync",)),
     ("sm_75", "bfloat16", {"weight": "int4"}, ("shfl.sync",)),
     ("sm_80", "float16", {"weight": "float8_e4m3fn"}, (*MMA, "fma.rn.f16x2")),
     ("sm_89", "bfloat16", {"m": 1, "weight": "int4"}, (*MMA, "fma.rn.bf16x2")),
@@ -110,8 +113,8 @@ def int8(name, *shape):
     return View.dense(name, INT8, shape)
 
 
-def conv_operands(channels):
-    images = {"x": int8("x", 8, 56, 56, channels), "w": int8("w", 64, 3, 3, channels)}
+def conv_operands(channels, groups=1):
+    images = {"x": int8("x", 8, 56, 56, channels), "w": int8("w", 64, 3, 3, channels // groups)}
     return {name: view.permuted(0, 3, 1, 2) for name, view in images.items()}
 
 
@@ -131,6 +134,7 @@ GATED["x"] = int8("x", 4096, 4096)
         ("sm_75", CONV, conv_operands(3), "dp4a"),
         ("sm_80", CONV, conv_operands(64), "cp.async.ca"),
         ("sm_90a", CONV, conv_operands(64), "im2col"),
+        ("sm_90a", Convolution.of(1, 1, 1, 64), conv_operands(64, 64), "mad.lo.s32"),
         ("sm_89", formulate_grouped, GROUPED, "mma.sync"),
         ("sm_90a", formulate_grouped, GROUPED, "wgmma.mma_async"),
         ("sm_120", formulate_gated, GATED, "mma.sync"),

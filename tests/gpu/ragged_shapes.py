@@ -88,7 +88,12 @@ def run_layers(driver, allocate):
         for ends in ([5, 5, 130], [-7, 2**31 - 1, 3]):
             layers.grouped_gemm(a, b, np.array(ends, np.int32), "int32", kernel=kernel)
         layers.gated_gemm(a, b[0], b[1], "float32", scale_x=1e-4, kernel=kernel)
-    for columns in (77, 20_001, 40_008):
+    for dtype, groups, channels in (("int8", 141, 1), ("float16", 18, 4)):
+        x = values(random, (2, groups * channels, 9, 11), dtype)
+        w = values(random, (groups * channels, channels, 9, 9), dtype)
+        out = "int32" if dtype == "int8" else dtype
+        layers.conv2d(x, w, out, groups=groups, padding=((4, 4), (4, 3)))
+    for columns in (77, 20_001, 40_008, 2**18 + 3):
         x = values(random, (5, columns), "bfloat16")
         codes, _ = quantize(layers.upload(x))
         assert (codes.to_numpy() == np.rint(x.astype(np.float32) / np.float32(2 / 127))).all()

@@ -9,7 +9,7 @@ from pycutlass.emulator.driver import EmulatorDriver
 from pycutlass.model.formulate.formula import ACTIVATIONS
 from pycutlass.model.types import INPUT_TYPES, RESULT_TYPES
 from pycutlass.planning.candidates import candidates_for
-from pycutlass.planning.catalog import parse_choice
+from pycutlass.planning.catalog import DIRECT_TILINGS, parse_choice
 from pycutlass.planning.choose import as_multiplied
 from pycutlass.runtime.arrays.device_array import Buffer
 from pycutlass.validation.conformance import layers
@@ -74,6 +74,7 @@ def test_cases_cover_every_type_and_activation():
 @pytest.mark.parametrize("operation", ["gemm", "conv2d", "grouped_gemm", "gated_gemm"])
 def test_every_kernel_that_the_default_can_pick_is_a_case(emulator, operation):
     cases = [case for case in all_cases() if case.operation == operation]
+    cases = [case for case in cases if case.kernel != "simt_narrow"]
     covered = {parse_choice(case.kernel) for case in cases}
     covered = {(choice.tiling, choice.swapped, choice.slices > 1) for choice in covered}
     if operation == "gemm":
@@ -90,6 +91,8 @@ def test_every_kernel_that_the_default_can_pick_is_a_case(emulator, operation):
                 each.kernel_key for each in offered if problem.is_plain or not each.blocks_to_fill
             }
             assert keys and keys <= covered
+    if operation == "gemm":
+        assert set(DIRECT_TILINGS) <= {tiling for tiling, _, _ in covered}
 
 
 def test_every_released_case_can_still_be_named():

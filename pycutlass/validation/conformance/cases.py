@@ -13,6 +13,7 @@ from pycutlass.model.view import ceil_div, round_up
 from pycutlass.planning.candidates import is_tall
 from pycutlass.planning.catalog import DEFAULT_TILINGS, DIRECT_TILINGS, PARTS_TILINGS, parse_choice
 from pycutlass.planning.choose import objection_to_type
+from pycutlass.planning.tiling import NARROW
 from pycutlass.validation.conformance.operands import Shape
 
 # One kernel of each family that takes every type which the family does.
@@ -290,6 +291,8 @@ def _default_direct() -> Iterator[Case]:
 
 def _default_layers() -> Iterator[Case]:
     """Every tiling that conv2d, grouped_gemm and gated_gemm may pick."""
+    yield Case(NARROW.name, operation="conv2d")
+    yield Case(NARROW.name, "float16", "float16", "float16", operation="conv2d")
     for tiling in DEFAULT_TILINGS:
         case = Case(tiling.name)
         if tiling.converts_weights:

@@ -10,6 +10,7 @@ from pycutlass.ops import conv, gated, grouped
 from pycutlass.ops.call import Call
 from pycutlass.planning.catalog import parse_choice
 from pycutlass.planning.steps import Program
+from pycutlass.planning.tiling import NARROW
 from pycutlass.runtime.arrays.device_array import Buffer, DeviceArray
 from pycutlass.runtime.driver import Driver
 from pycutlass.validation.conformance.cases import Case
@@ -29,13 +30,22 @@ class _Work(NamedTuple):
     options: dict[str, Any]
 
 
-def _convolution(draw: _Draw, m: int, n: int) -> _Work:
-    x, w = draw(m // 30 + 1, 11, 9, 128), draw(n, 3, 3, 128)
-    padded = np.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+def _convolution(draw: _Draw, m: int, n: int, groups: int = 1, channels: int = 128) -> _Work:
+    x, w = draw(m // 30 + 1, 11, 9, groups, channels), draw(groups, n, 3, 3, channels)
+    padded = np.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0), (0, 0)))
     windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))[:, ::2, ::2]
-    out = np.tensordot(windows, w, ((4, 5, 3), (1, 2, 3)))
-    arrays, options = {"x": x, "w": w, "out": out}, {"stride": 2, "padding": 1}
+    out = np.einsum("ipqgcrs,gfrsc->ipqgf", windows, w, optimize=True)
+    arrays = {
+        "x": x.reshape(*x.shape[:3], -1),
+        "w": w.reshape(-1, *w.shape[2:]),
+        "out": out.reshape(*out.shape[:3], -1),
+    }
+    options = {"stride": 2, "padding": 1, "groups": groups}
     return _Work(conv.conv2d, conv.prepare, arrays, dict.fromkeys(arrays, (0, 3, 1, 2)), options)
+
+
+def _narrow_convolution(draw: _Draw, m: int, n: int) -> _Work:
+    return _convolution(draw, 300, 2, groups=76, channels=2)
 
 
 def _groups(draw: _Draw, m: int, n: int) -> _Work:
@@ -64,7 +74,8 @@ class LayerTrial:
     def __init__(self, case: Case, seed: int) -> None:
         random = np.random.default_rng([seed, crc32(case.name.encode())])
         tiling = parse_choice(case.kernel).tiling
-        self._work = work = _WORK[case.operation](
+        make = _narrow_convolution if tiling == NARROW else _WORK[case.operation]
+        self._work = work = make(
             lambda *shape: random.integers(-2, 3, shape, np.int8).astype(np.float32),
             tiling.m * (tiling.cluster[0] + 1) + 3,
             2 * tiling.n + 16,

@@ -1,0 +1,150 @@
+"""Depthwise and narrow-group convolutions: see ptx/kernels/narrow_conv.cuh."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from math import gcd, prod
+
+from pycutlass.model.epilogue import Node, Operation
+from pycutlass.model.kernel import Constant, Kernel, TypeName
+from pycutlass.model.problem import Problem
+from pycutlass.model.types import accumulator_type
+from pycutlass.model.view import WIDEST_ACCESS, View, ceil_div, round_up
+from pycutlass.model.window import Window
+from pycutlass.planning.images import copied_filters, copied_image
+from pycutlass.planning.passes import Scratch
+from pycutlass.planning.signature import Signature
+from pycutlass.planning.spec import vector_bytes
+from pycutlass.planning.steps import NarrowConvStep, Step
+from pycutlass.planning.tiling import NARROW
+
+WIDEST_GROUP = 8  # in channels, and in filters
+_THREADS = 256
+_SUM_BYTES = 128  # of a thread
+_MOST_LOADS = 16  # that a thread has in flight
+_STAGED_BYTES = 16 * 1024  # of weights
+_MOST_SCATTERED_CHANNELS = 4  # that are read where they lie, even if they are not neighbours
+
+
+def objection_to_narrow(problem: Problem) -> str | None:
+    window = problem.a.window
+    if not window:
+        return "it is only for a convolution that is not a plain product"
+    if max(window.channels, problem.n) > WIDEST_GROUP:
+        return f"a group may have {WIDEST_GROUP} channels and {WIDEST_GROUP} filters at most"
+    return None
+
+
+def with_groups_in_columns(problem: Problem) -> Problem:
+    """Its one inner batch has every group's filters. The window still has the groups."""
+
+    def merged(view: View) -> View:
+        rank = len(view.shape)
+        return view.permuted(*range(rank - 3), -2, -3, -1).merged(rank - 2).with_axis(rank - 3)
+
+    def lined_up(view: View, rows: int) -> View:
+        return replace(view, shape=(*view.shape[:-3], 1, rows, problem.k))
+
+    a = problem.a.with_view(lambda view: lined_up(view, problem.m))
+    b = problem.b.with_view(lambda view: lined_up(view, problem.batch[-1] * problem.n))
+    return Problem(a, (b,), merged(problem.out), problem.epilogue.with_views(merged))
+
+
+def narrow_conv_steps(
+    problem: Problem, scratch: Scratch, overwritten: Collection[str]
+) -> list[Step]:
+    """For a problem `with_groups_in_columns`."""
+    window, steps = problem.a.window, list[Step]()
+    assert window
+    is_scattered = _channel_alignment(window.image) == 0
+    is_wide = window.image.shape[1] * window.channels > _MOST_SCATTERED_CHANNELS
+    if (is_scattered and is_wide) or window.image.slot in overwritten:
+        image, steps = copied_image(scratch, window.image)
+        window = replace(window, image=image)
+    if window.filters.slot in overwritten:
+        filters, step = copied_filters(scratch, window.filters, window.channels)
+        window, steps = replace(window, filters=filters), [*steps, step]
+    epilogue = replace(problem.epilogue, root=_without_corrections(problem.epilogue.root))
+    problem = replace(problem, a=replace(problem.a, window=window), epilogue=epilogue)
+    return [*steps, *(_step(part) for part in problem.parts())]
+
+
+def _without_corrections(node: Node) -> Node:
+    """The kernel takes the zero points off its operands, so it needs none of their sums."""
+    if not isinstance(node, Operation):
+        return node
+    if node.function == "subtract_product":
+        return _without_corrections(node.arguments[0])
+    return replace(node, arguments=tuple(map(_without_corrections, node.arguments)))
+
+
+def _channel_alignment(image: View) -> int:
+    """Of a pixel's channels, over all the groups, or 0 if they are not neighbours."""
+    return image.permuted(0, 2, 3, 1, 4).merged(3).row_alignment
+
+
+def _threads_across(wanted: int) -> int:
+    """An even number keeps a tile's channels to whole sectors. The fewest should be idle."""
+    if wanted <= 16:
+        return wanted
+    return min(range(6, 17, 2), key=lambda count: (round_up(wanted, count), abs(count - 8)))
+
+
+def _groups_of_a_thread(window: Window, filters: int) -> int:
+    """Results are worked out in pairs, so a thread's first column must be even."""
+    fitting = 1 << (WIDEST_GROUP // max(window.channels, filters)).bit_length() - 1
+    return min(max(fitting, 1 + filters % 2), window.image.shape[1])
+
+
+def _widest_access(alignment: int, view: View, each_group: int, *group_counts: int) -> int:
+    """In values. It divides what a thread has, and what a pixel has."""
+    return gcd(max(alignment // view.dtype.itemsize, 1), each_group * gcd(*group_counts))
+
+
+def _step(problem: Problem) -> NarrowConvStep:
+    window, signature, out = problem.a.window, Signature.of(problem), problem.out
+    assert window
+    all_groups, channels = window.image.shape[1], window.channels
+    filters, sum_size = problem.n // all_groups, accumulator_type(signature.dtype).itemsize
+    groups = _groups_of_a_thread(window, filters)
+    across = _threads_across(ceil_div(all_groups, groups))
+    piece = _widest_access(
+        _channel_alignment(window.image), window.image, channels, groups, all_groups
+    )
+    fitting = _SUM_BYTES // (groups * max(channels, filters) * sum_size)
+    pixels = max(min(fitting, _MOST_LOADS * piece // (groups * channels), 4), 1)
+    tile_m, tile_n = _THREADS // across // 4 * 4 * pixels, across * groups * filters
+    tap_bytes = channels * tile_n * sum_size
+    staged_taps = min(max(_STAGED_BYTES // tap_bytes, 1), prod(window.filters.shape[2:4]))
+    shared_bytes = vector_bytes(signature, tile_m, round_up(tile_n, 4))
+    shared_bytes += round_up(staged_taps * tap_bytes, WIDEST_ACCESS)
+
+    constants: dict[str, Constant] = {
+        "A": TypeName(signature.formats[0].stored.name),
+        "B": TypeName(signature.formats[1].stored.name),
+        "Out": TypeName(out.dtype.name),
+        "Epilogue": signature.epilogue,
+        "channels": channels,
+        "filters": filters,
+        "groups": groups,
+        "pixels": pixels,
+        "tile_m": tile_m,
+        "tile_n": tile_n,
+        "piece": piece,
+        "store_run": _widest_access(out.row_alignment, out, filters, groups, all_groups),
+        "has_image_zero_point": "row_zero_point" in problem.epilogue.sources,
+        "has_filter_zero_points": "column_zero_point" in problem.epilogue.sources,
+        "staged_taps": staged_taps,
+        "threads": _THREADS,
+        "blocks_per_sm": 2,
+        "shared_bytes": shared_bytes,
+    }
+    kernel = Kernel(
+        NARROW.name,
+        "kernels/narrow_conv.cuh",
+        "NarrowConv",
+        "NarrowConvParameters",
+        tuple(constants.items()),
+        _THREADS,
+        shared_bytes,
+    )
+    return NarrowConvStep(kernel, problem, (tile_m, tile_n))
