@@ -181,6 +181,23 @@ struct FoldParameters {
   int32 channels;
 };
 
+struct ComplexMatrix {
+  Matrix matrix;
+  int32 is_conjugate;
+};
+
+struct ComplexNumber {
+  double real, imaginary;
+};
+
+// See kernels/complex_pass.cuh. A band is as many rows as a thread has.
+struct ComplexParameters {
+  ComplexMatrix source, c, bias, target;
+  ComplexNumber alpha, beta, offset;  // the last is a bias that is one number
+  int32 other_is_conjugate, rows, work_items;
+  Divisor columns, bands, inner_batches;
+};
+
 // The memory from an array's first byte to its last, gaps included.
 struct Span {
   const char *begin, *end;

@@ -45,12 +45,13 @@ class RandomArray:
         """Each name has its own stream, so adding an operand leaves the others as they were."""
         random = np.random.default_rng([seed, zlib.crc32(name.encode())])
         values = np.empty(prod(self.shape), self.dtype)
-        for start in range(0, values.size, _CHUNK_ELEMENTS):
-            chunk = values[start : start + _CHUNK_ELEMENTS]
+        reals = values.view(values.real.dtype)
+        for start in range(0, reals.size, _CHUNK_ELEMENTS):
+            chunk = reals[start : start + _CHUNK_ELEMENTS]
             if is_integer(self.dtype):
                 chunk[:] = random.integers(int(self.low), int(self.high), chunk.size, self.dtype)
             else:
-                units = random.random(chunk.size, "f8" if self.dtype == FLOAT64 else "f4")
+                units = random.random(chunk.size, "f8" if reals.dtype == FLOAT64 else "f4")
                 chunk[:] = self.low + (self.high - self.low) * units
         if self.column_major:
             *batch, rows, columns = self.shape

@@ -7,6 +7,7 @@ from math import prod
 
 from pycutlass.model.epilogue import Axis, Epilogue
 from pycutlass.model.operand import Operand
+from pycutlass.model.types import COMPLEXES
 from pycutlass.model.view import View
 
 LARGEST_DIMENSION = 2**31 - 1024  # a tile that hangs over the edge must still count in an int32
@@ -35,6 +36,10 @@ class Problem:
         return len(self.weights) == 1 and not (self.ends or self.a.window)
 
     @property
+    def is_complex(self) -> bool:
+        return self.out.dtype in COMPLEXES
+
+    @property
     def can_swap(self) -> bool:
         return self.is_plain and not self.b.format.is_converted
 
@@ -60,7 +65,7 @@ class Problem:
 
     @property
     def multiply_adds(self) -> int:
-        return self.results * self.k * len(self.weights)
+        return self.results * self.k * (4 if self.is_complex else len(self.weights))
 
     def result_shaped(self) -> list[View]:
         arrays = (source.array for source in self.epilogue.sources.values())

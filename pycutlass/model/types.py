@@ -12,6 +12,7 @@ DType: TypeAlias = np.dtype[Any]
 
 INT8, UINT8, INT16, INT32, INT64 = map(np.dtype, ("int8", "uint8", "int16", "int32", "int64"))
 FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("float16", "float32", "float64"))
+COMPLEX64, COMPLEX128 = map(np.dtype, ("complex64", "complex128"))
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 E4M3: DType = np.dtype(ml_dtypes.float8_e4m3fn)
 E5M2: DType = np.dtype(ml_dtypes.float8_e5m2)
@@ -22,6 +23,7 @@ NIBBLES = (INT4, UINT4)  # only `pack` makes them, two to a byte
 HALVES = (FLOAT16, BFLOAT16)
 BYTE_INTEGERS: tuple[DType, ...] = (INT8, UINT8)
 FLOAT8S = (E4M3, E5M2)
+COMPLEXES: tuple[DType, ...] = (COMPLEX64, COMPLEX128)  # only gemm takes them, as real products
 NARROW_WEIGHTS = (*NIBBLES, *BYTE_INTEGERS, *FLOAT8S)
 INPUT_TYPES: tuple[DType, ...] = (*BYTE_INTEGERS, FLOAT16, BFLOAT16, *FLOAT8S, FLOAT32, FLOAT64)
 RESULT_TYPES: tuple[DType, ...] = (INT32, *INPUT_TYPES)
@@ -39,6 +41,11 @@ def is_integer(dtype: DType) -> bool:
 
 def is_weight_only(a: DType, b: DType) -> bool:
     return a in HALVES and b in NARROW_WEIGHTS
+
+
+def real_type(dtype: DType) -> DType:
+    """Of each half of a complex number."""
+    return {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}[dtype]
 
 
 def accumulator_type(dtype: DType) -> DType:

@@ -33,6 +33,7 @@ class Number(NamedTuple):
     is_integer: bool
     is_zero: bool
     is_one: bool
+    is_complex: bool = False
 
 
 class Packing(NamedTuple):
@@ -59,6 +60,7 @@ class View:
     offset: int = 0
     is_padded: bool = False  # its rows may be read on to the next multiple of 16 bytes
     packing: Packing | None = None
+    is_conjugate: bool = False  # it stands for the conjugates of what is stored
 
     def __post_init__(self) -> None:
         strides = zip(self.shape, self.strides, strict=True)

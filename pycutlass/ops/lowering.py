@@ -160,7 +160,8 @@ def lowering_for_any_rows(
         lowering = Lowering(names, descriptions, Options(*options), formulator)
     except Error:
         return None
-    return lowering if len(lowering.result.shape) == 2 else None
+    # How a complex product is made real depends on its rows.
+    return lowering if len(lowering.result.shape) == 2 and not lowering.problem.is_complex else None
 
 
 def check_emulator_limit(results: int, k: int) -> None:

@@ -15,6 +15,7 @@ from pycutlass.model.types import DType
 from pycutlass.model.view import Packing, View
 from pycutlass.planning.candidates import candidates_for
 from pycutlass.planning.catalog import TILINGS, parse_choice, spec_of
+from pycutlass.planning.complex_form import real_form
 from pycutlass.planning.direct_candidates import direct_candidates_for
 from pycutlass.planning.float_parts import LONGEST_K_BYTES, PartsSpec
 from pycutlass.planning.geometry import Geometry, rows_of
@@ -32,6 +33,9 @@ def chooser_for(
     problem: Problem, device: DeviceInfo, kernel: str | None, batch_invariant: bool = False
 ) -> Chooser:
     """`kernel` is gemm's argument: nothing, a family or a name."""
+    if problem.is_complex:  # its rows are not those of its real product
+        choice = choose(_real(problem), device, kernel)
+        return lambda _: choice
     signature, geometry = as_multiplied(problem)
     if _is_narrow(problem, kernel):
         return lambda _: Choice(NARROW)
@@ -72,6 +76,7 @@ def choose(problem: Problem, device: DeviceInfo, kernel: str | None) -> Choice:
 
 def rank(problem: Problem, device: DeviceInfo) -> list[Choice]:
     """Every sensible choice among all the listed tilings, the likely fastest first."""
+    problem = _real(problem) if problem.is_complex else problem
     signature, geometry = as_multiplied(problem)
     candidates = candidates_for(signature, geometry, device, searches_all=True)
     assert candidates, "simt can do any product"
@@ -111,6 +116,10 @@ def as_multiplied(problem: Problem) -> tuple[Signature, Geometry]:
     problem = lay_out(problem, Scratch())[0] if problem.a.window else problem
     n, k_bytes, matrices, *rest = Geometry.of(problem)
     return Signature.of(problem), Geometry._make((n or 1, k_bytes or 1, matrices or 1, *rest))
+
+
+def _real(problem: Problem) -> Problem:
+    return real_form(problem, Scratch()).problem
 
 
 def _is_narrow(problem: Problem, kernel: str | None) -> bool:

@@ -11,6 +11,7 @@ from pycutlass.model.types import BFLOAT16, INT32, DType, accumulator_type
 from pycutlass.model.view import WIDEST_ACCESS, View, ceil_div, round_up
 from pycutlass.planning.block_scales import with_readable_blocks
 from pycutlass.planning.catalog import spec_of, window_sums_tiling
+from pycutlass.planning.complex_form import real_form
 from pycutlass.planning.finish import finish_steps
 from pycutlass.planning.float_parts import PartsSpec, parts_length
 from pycutlass.planning.geometry import Geometry
@@ -30,14 +31,14 @@ def build_program(
     if problem.out.size == 0:
         return Program(())
     builder = _Builder(device, overwritten)
-    is_narrow = choice.tiling == NARROW
-    problem = builder.with_safe_inputs(with_groups_in_columns(problem) if is_narrow else problem)
-    if problem.k == 0:
-        builder.steps += finish_steps(problem)
-    elif is_narrow:
-        builder.steps += narrow_conv_steps(problem, builder.scratch, overwritten)
+    if problem.is_complex:
+        before, real, after = real_form(problem, builder.scratch, overwritten)
+        builder.steps += before
+        if real.k:
+            builder.add_product(real, choice)
+        builder.steps += after
     else:
-        builder.multiply(builder.with_readable_operands(problem, choice), choice)
+        builder.add_product(problem, choice)
     return Program(tuple(builder.steps), builder.scratch.arrays)
 
 
@@ -47,13 +48,23 @@ class _Builder:
         self.scratch = Scratch()
         self.steps: list[Step] = []
 
-    def with_safe_inputs(self, problem: Problem) -> Problem:
+    def add_product(self, problem: Problem, choice: Choice) -> None:
+        is_narrow = choice.tiling == NARROW
+        problem = self._with_safe_inputs(with_groups_in_columns(problem) if is_narrow else problem)
+        if problem.k == 0:
+            self.steps += finish_steps(problem)
+        elif is_narrow:
+            self.steps += narrow_conv_steps(problem, self.scratch, self._overwritten)
+        else:
+            self._multiply(self._with_readable_operands(problem, choice), choice)
+
+    def _with_safe_inputs(self, problem: Problem) -> Problem:
         def safe(view: View) -> View:
             return self._copy(view, kept=0) if view.slot in self._overwritten else view
 
         return replace(problem, epilogue=problem.epilogue.with_views(safe))
 
-    def with_readable_operands(self, problem: Problem, choice: Choice) -> Problem:
+    def _with_readable_operands(self, problem: Problem, choice: Choice) -> Problem:
         """Swapped if it is to be, and with the sums that its epilogue wants."""
         if problem.a.window:
             problem, steps = lay_out(problem, self.scratch, self._overwritten)
@@ -84,7 +95,7 @@ class _Builder:
                 sources[vector.name] = Source(sums.broadcast_to(problem.out.shape))
         return replace(problem, epilogue=replace(problem.epilogue, sources=sources))
 
-    def multiply(self, problem: Problem, choice: Choice) -> None:
+    def _multiply(self, problem: Problem, choice: Choice) -> None:
         tile_k = choice.tiling.k_bytes // problem.a.view.dtype.itemsize
         slice_k = round_up(ceil_div(problem.k, choice.slices), tile_k)
         slices = ceil_div(problem.k, slice_k)
@@ -140,7 +151,7 @@ class _Builder:
             ones.at((0, 0, 0)).broadcast_to((*problem.batch, 1, problem.k)), problem.b.format
         )
         adding = Problem(problem.a, (b,), replace(sums, is_padded=False), bare_epilogue(ones.dtype))
-        self.multiply(adding, Choice(window_sums_tiling(Signature.of(adding), self._device)))
+        self._multiply(adding, Choice(window_sums_tiling(Signature.of(adding), self._device)))
         return sums
 
     def _as_partial_sums(self, problem: Problem, slices: int) -> Problem:

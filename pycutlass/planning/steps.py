@@ -73,6 +73,18 @@ class PadStep:
 
 
 @dataclass(frozen=True)
+class ComplexStep:
+    """Its views and numbers have the names of ComplexParameters' fields."""
+
+    kernel: Kernel
+    views: Mapping[str, View]
+    numbers: Mapping[str, tuple[str, ...]]
+    rows: int
+    thread_rows: int
+    other_is_conjugate: bool
+
+
+@dataclass(frozen=True)
 class FoldStep:
     kernel: Kernel
     vectors: Mapping[str, Source]
@@ -87,7 +99,16 @@ class TileRowStep:
     tile_m: int
 
 
-Step = ProductStep | FinishStep | NarrowConvStep | PassStep | PadStep | FoldStep | TileRowStep
+Step = (
+    ProductStep
+    | FinishStep
+    | NarrowConvStep
+    | PassStep
+    | PadStep
+    | ComplexStep
+    | FoldStep
+    | TileRowStep
+)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from pycutlass.planning.float_parts import parts_length
 from pycutlass.planning.groups import most_tile_rows
 from pycutlass.planning.placement import order_of_places, placed_strips
 from pycutlass.planning.steps import (
+    ComplexStep,
     FinishStep,
     FoldStep,
     NarrowConvStep,
@@ -62,6 +63,8 @@ class Launcher(ABC):
             return _PassLauncher(step, driver)
         if isinstance(step, PadStep):
             return _PadLauncher(step, driver)
+        if isinstance(step, ComplexStep):
+            return _ComplexLauncher(step, driver)
         if isinstance(step, FoldStep):
             return _FoldLauncher(step, driver)
         if isinstance(step, TileRowStep):
@@ -150,6 +153,26 @@ class _PadLauncher(Launcher):
 
     def _lay_out(self, fields: Any, rows: int) -> int:
         return ceil_div(fields.all_chunks, self._source.threads)
+
+
+class _ComplexLauncher(Launcher):
+    def __init__(self, step: ComplexStep, driver: Driver) -> None:
+        super().__init__(step, driver)
+        fields = self._block.fields
+        for name, view in step.views.items():
+            self._block.set_matrix(getattr(fields, name).matrix, view)
+            getattr(fields, name).is_conjugate = view.is_conjugate
+        for name, slots in step.numbers.items():
+            self._block.set_number(getattr(fields, name), slots, "complex")
+        outer, inner, _, columns = step.views["target"].shape
+        counts = columns, ceil_div(step.rows, step.thread_rows), inner
+        fields.columns, fields.bands, fields.inner_batches = map(divisor, counts)
+        fields.rows, fields.other_is_conjugate = step.rows, step.other_is_conjugate
+        fields.work_items = outer * prod(counts)
+        _within_limit(round_up(outer * prod(counts), step.kernel.threads))
+
+    def _lay_out(self, fields: Any, rows: int) -> int:
+        return ceil_div(fields.work_items, self._source.threads)
 
 
 class _FoldLauncher(Launcher):

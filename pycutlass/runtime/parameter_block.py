@@ -16,7 +16,13 @@ from pycutlass.model.window import Window
 AddressHole = tuple[int, str, int]  # a position in the block, a slot, and an offset from that slot
 NumberHole = tuple[int, tuple[str, ...], struct.Struct]  # for the product of those slots
 
-_INTEGER, _REAL = struct.Struct("=q"), struct.Struct("=d")
+
+class _ComplexStruct(struct.Struct):
+    def pack_into(self, buffer: Any, offset: int, *numbers: Any) -> None:
+        super().pack_into(buffer, offset, numbers[0].real, numbers[0].imag)
+
+
+_INTEGER, _REAL, _COMPLEX = struct.Struct("=q"), struct.Struct("=d"), _ComplexStruct("=dd")
 
 
 @lru_cache(maxsize=4096)
@@ -57,7 +63,7 @@ class ParameterBlock:
             _INTEGER.pack_into(fields, position, stride_at(stride, rows))
 
     def set_vector(self, field: Any, source: Source, type_name: str) -> None:
-        self._set_number(field.factor, source.numbers, type_name)
+        self.set_number(field.factor, source.numbers, type_name)
         if view := source.array:
             field.outer_stride, field.inner_stride = view.strides[:2]
             # One of the last two dimensions is broadcast.
@@ -83,14 +89,15 @@ class ParameterBlock:
         for index, vector in enumerate(inputs.vectors):
             self.set_vector(fields.vectors[index], sources[vector.name], vector.type)
         for index, scalar in enumerate(inputs.scalars):
-            self._set_number(fields.scalars[index], sources[scalar.name].numbers, scalar.type)
+            self.set_number(fields.scalars[index], sources[scalar.name].numbers, scalar.type)
         for index, tile in enumerate(inputs.tiles):
             array = sources[tile.name].array
             assert array
             self.set_matrix(fields.tiles[index], array)
 
-    def _set_number(self, field: Any, slots: tuple[str, ...], type_name: str) -> None:
+    def set_number(self, field: Any, slots: tuple[str, ...], type_name: str) -> None:
         form = _INTEGER if type_name.startswith("int") else _REAL
+        form = _COMPLEX if type_name == "complex" else form
         form.pack_into(field, 0, 1)
         if slots:
             self.numbers.append((self.position(field), slots, form))

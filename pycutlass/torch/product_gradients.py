@@ -14,7 +14,7 @@ import torch
 from pycutlass.torch.activations import through, torch_function
 
 Tensors = dict[str, Any]
-_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.cfloat, torch.cdouble)
 _SHARED_OPTIONS = ("allow_tf32", "batch_invariant")
 
 
@@ -58,8 +58,8 @@ class _Product:
 
     def gradients(self, gradient: Any, needed: Collection[str]) -> Tensors:
         of_a, of_b, *of_scales, of_bias = self._names
-        a, b, results = self.a, self.b, {}
-        of_sums = self._scaled(gradient).to(a.dtype)
+        a, b, results = self.a.conj(), self.b.conj(), {}
+        of_sums = self._scaled(gradient.conj()).conj().to(a.dtype)
         if of_a in needed:
             results[of_a] = self._multiplied(of_sums, b.mT).sum_to_size(a.shape)
         if of_b in needed and b.ndim == 2:  # one product sums over the batch too
@@ -106,8 +106,13 @@ def _of_gemm(gradient: Any, tensors: Tensors, options: Any, needed: Collection[s
         before = inner()
         gradient = through(activation, before, gradient.to(before.dtype))
     if "c" in needed:
-        results["c"] = (beta * gradient).reshape(shape).sum_to_size(tensors["c"].shape)
-    return results | product.gradients(gradient, needed)
+        results["c"] = (
+            (beta * gradient.conj()).conj().reshape(shape).sum_to_size(tensors["c"].shape)
+        )
+    results |= product.gradients(gradient, needed)
+    return {
+        name: each if tensors[name].is_complex() else each.real for name, each in results.items()
+    }
 
 
 def _of_gated(gradient: Any, tensors: Tensors, options: Any, needed: Collection[str]) -> Tensors:

@@ -48,6 +48,7 @@ def test_json_report(succeed):
         ("--dtype uint8 --dtype-b int8 --zero-point-a random --zero-point-b random", "int32"),
         ("--alpha 2 --c random --beta -3 --bias random --transpose-a --transpose-b", "int32"),
         ("--alpha 2.0 --c 0.5", "float32"),
+        ("--dtype complex64 --alpha 1-2j --c random --beta 1j --bias random", "complex64"),
         ("--dtype float16 --dtype-b uint8 --zero-point-b random --scale-b random", "float16"),
         ("--dtype bfloat16 --dtype-b int4 --scale-b random --bias random", "bfloat16"),
         (

@@ -41,14 +41,14 @@ BAD_VALUES = [
     ({"kernel": "wgmma_16x64x256_solo_placed"}, "kernel is"),
     ({"kernel": "wgmma_128x64x128_cooperative_cluster4x1"}, "kernel is"),
     ({"kernel": 7}, "kernel is 7"),
-    ({**FLOATS, "kernel": "mma"}, "kernel 'mma' cannot .* allow_tf32=True"),
+    ({**FLOATS, "kernel": "wgmma_128x128x128_pingpong"}, "cannot .* allow_tf32=True"),
     ({"a": A * 1.0, "b": B * 1.0, "kernel": "wgmma"}, "wgmma has no float64"),
     ({"device": "cpu"}, "'cpu'; use 'cuda', 'cuda:N' or 'emulator'"),
     ({"device": "cuda:-1"}, "use 'cuda'"),
 ]
 BAD_TYPES = [
     ({"a": A.astype(np.int64)}, r"a has type int64, not one of .*a\.astype\('int8'\)"),
-    ({"b": B.astype(np.complex64)}, r"b has type complex64.*b.real and b.imag"),
+    ({"b": B.astype(np.complex64)}, "b has type complex64; convert one"),
     ({"a": A.astype(bool)}, "a has type bool"),
     ({"a": A.astype(object)}, "a has type object"),
     ({"b": FLOATS["b"]}, "a has type int8 and b has type float32; convert"),

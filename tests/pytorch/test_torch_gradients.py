@@ -205,3 +205,17 @@ def test_experts_whose_weights_peft_adapts_are_left_alone():
     wanted = models.logits(model)
     assert any("adds to its weight" in why for why in convert(model).left_alone.values())
     assert error(models.logits(model), wanted) < 0.1
+
+
+@pytest.mark.parametrize("real", [(), ("c", "bias")])
+def test_complex_gemm(device, real):
+    shapes = {"a": (2, 3, 5), "b": (5, 4), "c": (3, 4), "bias": (4,)}
+    tensors = [
+        torch.randn(shape, dtype=torch.double if name in real else torch.cdouble, device=device)
+        for name, shape in shapes.items()
+    ]
+
+    def function(a, b, c, bias):
+        return ops.gemm(a, b, c, bias=bias, alpha=2 - 1j, beta=0.5j)
+
+    assert gradcheck(function, [each.requires_grad_() for each in tensors], fast_mode=True)

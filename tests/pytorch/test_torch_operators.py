@@ -1,5 +1,6 @@
 """torch.ops.pycutlass: the library's results, fakes that agree with them, and no gradients."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
@@ -234,3 +235,17 @@ def test_no_operators_name_is_mangled_in_the_class_that_inductor_writes():
     names = [name for name in torch._C._dispatch_get_all_op_names() if "pycutlass::" in name]
     assert "pycutlass::_gated_grouped_gemm_with_type_name" in names
     assert [name for name in names if "::__" in name] == []
+
+
+@pytest.mark.parametrize("sizes", [(12, 10, 14), (1, 64, 40), (64, 1, 40)], ids=str)
+def test_conjugated_views_are_read_and_written_as_they_stand(device, sizes):
+    def whole(*shape):
+        return torch.view_as_complex(torch.randint(-4, 5, (*shape, 2), device=device).float())
+
+    m, n, k = sizes
+    for turn, *marks in itertools.product((False, True), repeat=5):
+        stored = whole(k, m).T if turn else whole(m, k), whole(k, n), whole(m, n), whole(m, n)
+        a, b, c, out = (x.conj() if mark else x for x, mark in zip(stored, marks, strict=True))
+        for _ in range(3):  # the last takes the short path
+            assert torch.equal(pycutlass.gemm(a, b, c, out=out, kernel="simt"), a @ b + c)
+            assert torch.equal(pycutlass.gemm(a, b, out=out, kernel="simt"), a @ b)

@@ -15,7 +15,14 @@ from pycutlass.commands.random_arrays import RandomArray
 from pycutlass.model.formulate.formula import ACTIVATIONS
 from pycutlass.model.formulate.options import Options
 from pycutlass.model.problem import LARGEST_DIMENSION
-from pycutlass.model.types import INPUT_TYPES, NIBBLES, RESULT_TYPES, list_names, parse_type
+from pycutlass.model.types import (
+    COMPLEXES,
+    INPUT_TYPES,
+    NIBBLES,
+    RESULT_TYPES,
+    list_names,
+    parse_type,
+)
 
 _FILE = Source("file", file=True)
 _NUMBER = Source("number", number=True)
@@ -34,7 +41,7 @@ _HELP = f"""Multiply two arrays, check the result against NumPy, and time the ke
 
 A, B and each FILE are .npy, .npz[:name] or .safetensors[:name]. Without A and B, the operands are
 random. VALUES is a number, a FILE, or the word 'random'. A TYPE is one of
-{list_names(INPUT_TYPES)}; a result may also be
+{list_names((*INPUT_TYPES, *COMPLEXES))}; a result may also be
 {list_names(dtype for dtype in RESULT_TYPES if dtype not in INPUT_TYPES)}. Beside a 16-bit A,
 B may have 8 bits, or hold one code of int4 or uint4 in each byte.
 
@@ -141,8 +148,8 @@ def _random_matrices(given: dict[str, Any]) -> tuple[Matrix, Matrix]:
     a_type = parse_type("--dtype", given["dtype"])
     b_type = parse_type("--dtype-b", given["dtype_b"] or a_type)
     for flag, dtype, allowed in (
-        ("--dtype", a_type, INPUT_TYPES),
-        ("--dtype-b", b_type, (*INPUT_TYPES, *NIBBLES)),
+        ("--dtype", a_type, (*INPUT_TYPES, *COMPLEXES)),
+        ("--dtype-b", b_type, (*INPUT_TYPES, *COMPLEXES, *NIBBLES)),
     ):
         if dtype not in allowed:
             raise click.UsageError(f"{flag} is {dtype.name}; use one of {list_names(allowed)}")

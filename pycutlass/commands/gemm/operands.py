@@ -46,9 +46,9 @@ class Source(click.ParamType):  # type: ignore[type-arg]  # older clicks take no
         self.fail(f"{value!r} is not {allowed}", param, ctx)
 
 
-def _parse_number(text: str) -> float | None:
+def _parse_number(text: str) -> complex | None:
     """An integer stays one, since that keeps an integer product exact."""
-    for kind in (int, float):
+    for kind in (int, float, complex):
         try:
             return kind(text)
         except ValueError:

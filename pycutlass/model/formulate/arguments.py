@@ -15,22 +15,31 @@ from pycutlass.model.formulate.formula import (
 )
 from pycutlass.model.formulate.options import Options
 from pycutlass.model.problem import LARGEST_DIMENSION, Problem
+from pycutlass.model.types import COMPLEXES
 from pycutlass.model.view import Argument, Number, View, alignment_of
 
 Formulator = Callable[[Mapping[str, Argument], Options], tuple[Problem, View]]
 
 
-def check_arguments(operands: Mapping[str, Argument], options: Options) -> None:
+def check_arguments(
+    operands: Mapping[str, Argument], options: Options, takes_complex: bool = False
+) -> None:
     for name, operand in operands.items():
-        check_operand(name, operand)
+        check_operand(name, operand, takes_complex)
     if options.activation is not None and options.activation not in ACTIVATIONS:
         raise ArgumentValueError(
             f"activation is {options.activation!r}; use None or one of {', '.join(ACTIVATIONS)}"
         )
 
 
-def check_operand(name: str, operand: Argument) -> None:
-    type_rules.check_type(name, operand)
+def check_operand(name: str, operand: Argument, takes_complex: bool = False) -> None:
+    is_complex = operand.is_complex if isinstance(operand, Number) else operand.dtype in COMPLEXES
+    if is_complex and not takes_complex:
+        raise ArgumentTypeError(
+            f"{name} is complex, which only gemm takes, and only when a and b are complex too"
+        )
+    if not is_complex:
+        type_rules.check_type(name, operand)
     if isinstance(operand, Number):
         return
     if max(operand.shape, default=0) > LARGEST_DIMENSION:

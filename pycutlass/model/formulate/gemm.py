@@ -17,6 +17,11 @@ from pycutlass.model.formulate.arguments import (
     weights_for,
 )
 from pycutlass.model.formulate.blocks import take_scalings
+from pycutlass.model.formulate.complex import (
+    check_complex_call,
+    complex_problem,
+    has_complex_operand,
+)
 from pycutlass.model.formulate.options import Options
 from pycutlass.model.problem import Problem
 from pycutlass.model.view import Argument, View
@@ -26,7 +31,9 @@ def formulate(
     operands: Mapping[str, Argument], options: Options, pair: tuple[str, str] = ("a", "b")
 ) -> tuple[Problem, View]:
     """The problem, and the result as the caller sees it. `operands` has only those given."""
-    check_arguments(operands, options)
+    if is_complex := has_complex_operand(operands):
+        check_complex_call(operands, options)
+    check_arguments(operands, options, is_complex)
     given_a = matrix_operand(pair[0], operands)
     given_b, *others = weights_for(given_a, pair[1], operands, options)
     a, b = _aligned_operands(given_a, given_b)
@@ -49,6 +56,8 @@ def formulate(
     if number("alpha", operands).is_zero:
         a, *weights = (replace(view, shape=(*view.shape[:-1], 0)) for view in (a, *weights))
     out = as_matrices(result)
+    if is_complex:
+        return complex_problem(a, weights[0], out, sources, operands, options), result
     return problem_of(a, weights, out, sources, operands, options, scalings), result
 
 

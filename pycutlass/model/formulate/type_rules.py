@@ -34,11 +34,6 @@ def check_type(name: str, operand: Argument) -> None:
                 f"{name} has type {operand.dtype.name}; a 4-bit weight must go through "
                 f"pycutlass.pack, as in pack({name}.astype('int8'), dtype='{operand.dtype.name}')"
             )
-    elif operand.dtype.kind == "c":
-        raise ArgumentTypeError(
-            f"{name} has type {operand.dtype.name}, and no kernel takes complex numbers; work on "
-            f"{name}.real and {name}.imag in separate calls"
-        )
     elif operand.dtype not in allowed:
         wants_integer = is_integer(operand.dtype) or all(map(is_integer, allowed))
         example = "float32" if not wants_integer else "int8" if name in _MULTIPLIED else "int32"
@@ -86,15 +81,16 @@ def result_type(
     a: DType, operands: Mapping[str, Argument], activation: str | None, out_dtype: Any
 ) -> DType:
     asked = None if out_dtype is None else types.parse_type("out_dtype", out_dtype)
-    if asked is not None and asked not in types.RESULT_TYPES:
-        raise ArgumentTypeError(
-            f"out_dtype is {asked.name}; use one of {list_names(types.RESULT_TYPES)}"
-        )
+    allowed = (a,) if a in types.COMPLEXES else types.RESULT_TYPES
+    if asked is not None and asked not in allowed:
+        raise ArgumentTypeError(f"out_dtype is {asked.name}; use one of {list_names(allowed)}")
     if isinstance(out := operands.get("out"), View):
         if asked is not None and asked != out.dtype:
             raise ArgumentValueError(
                 f"out_dtype is {asked.name} but out has type {out.dtype.name}; leave out_dtype out"
             )
+        if out.dtype not in allowed:
+            raise ArgumentTypeError(f"out has type {out.dtype.name}, but a has type {a.name}")
         result = out.dtype
     elif asked is not None:
         result = asked

@@ -23,6 +23,10 @@ def describe_real(value: Any) -> tuple[Description, float]:
     return _NUMBERS.get((False, value)) or _NUMBERS[False, None], float(value)
 
 
+def describe_complex(value: Any) -> tuple[Description, complex]:
+    return Number(False, bool(value == 0), bool(value == 1), is_complex=True), complex(value)
+
+
 class HostKind(Kind):
     """NumPy's arrays. Subclasses convert other frameworks' to and from them."""
 

@@ -1,7 +1,7 @@
 """What the library needs to know about each framework's arrays."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 from pycutlass.model.types import DType, parse_type
 from pycutlass.model.view import Number, View, alignment_of
@@ -13,6 +13,12 @@ ArrayDescription = tuple["Kind", Any, tuple[int, ...], tuple[int, ...], Any, int
 Description = ArrayDescription | Number
 
 
+class Conjugated(NamedTuple):
+    """In place of a description's type, for a view that stands for its memory's conjugates."""
+
+    dtype: Any
+
+
 class Kind(ABC):
     strides_count_elements = False
 
@@ -22,10 +28,12 @@ class Kind(ABC):
 
     def view(self, slot: str, description: ArrayDescription) -> View:
         _, spelling, shape, strides, _, skew = description
-        dtype = parse_type(slot, spelling)
+        is_conjugate = isinstance(spelling, Conjugated)
+        dtype = parse_type(slot, spelling.dtype if is_conjugate else spelling)
         unit = dtype.itemsize if self.strides_count_elements else 1
+        strides = tuple(unit * step for step in strides)
         return View(
-            slot, dtype, tuple(shape), tuple(unit * step for step in strides), alignment_of(skew)
+            slot, dtype, tuple(shape), strides, alignment_of(skew), is_conjugate=is_conjugate
         )
 
     def is_writable(self, value: Any) -> bool:

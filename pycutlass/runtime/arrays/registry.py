@@ -10,7 +10,13 @@ from typing import Any
 import numpy as np
 
 from pycutlass.runtime.arrays.device_array import DEVICE_ARRAY, DeviceArray
-from pycutlass.runtime.arrays.host import FOREIGN_HOST, NUMPY, describe_integer, describe_real
+from pycutlass.runtime.arrays.host import (
+    FOREIGN_HOST,
+    NUMPY,
+    describe_complex,
+    describe_integer,
+    describe_real,
+)
 from pycutlass.runtime.arrays.kind import Description
 from pycutlass.runtime.arrays.packed import PackedKind, PackedWeight
 
@@ -32,6 +38,8 @@ def _find_describer(python_type: type) -> Describer:
         return describe_integer
     if issubclass(python_type, numbers.Real):
         return describe_real
+    if issubclass(python_type, numbers.Complex):
+        return describe_complex
     if issubclass(python_type, np.ndarray | np.generic | list | tuple):
         return NUMPY.describe
     if python_type is DeviceArray:
@@ -48,7 +56,7 @@ describer_for: Callable[[type], Describer] = lru_cache(maxsize=256)(_find_descri
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real | np.bool_)
+    return isinstance(value, numbers.Complex | np.bool_)
 
 
 def _load(module: str, kind: str) -> Describer:

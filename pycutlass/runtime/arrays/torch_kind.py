@@ -8,11 +8,11 @@ import torch
 from numpy.typing import NDArray
 
 from pycutlass.model.errors import ArgumentValueError, DeviceMemoryError
-from pycutlass.model.types import DType, parse_type
+from pycutlass.model.types import COMPLEXES, DType, parse_type
 from pycutlass.model.view import dense_strides
 from pycutlass.runtime.arrays import torch_private
 from pycutlass.runtime.arrays.host import HostKind
-from pycutlass.runtime.arrays.kind import Description, StreamKind
+from pycutlass.runtime.arrays.kind import ArrayDescription, Conjugated, Description, StreamKind
 from pycutlass.runtime.driver import Driver
 
 _STREAMS_IN_A_POOL = 32  # for each priority; `torch.cuda.Stream()` hands them out in turn
@@ -60,16 +60,26 @@ class TorchHostKind(HostKind):
     def before_writing(self, value: Any) -> None:
         note_overwritten(value)
 
+    def describe(self, value: Any) -> tuple[ArrayDescription, NDArray[Any]]:
+        (kind, dtype, shape, strides, place, skew), array = super().describe(value)
+        dtype = Conjugated(dtype) if value.is_conj() else dtype
+        return (kind, dtype, shape, strides, place, skew), array
+
     # NumPy and PyTorch share no narrow floats, so the bits cross as integers.
     def to_numpy(self, value: Any) -> NDArray[Any]:
         dtype = parse_type("a tensor", value.dtype)
-        bits: NDArray[Any] = (
-            value.detach().view(_torch_type(np.dtype(f"i{min(dtype.itemsize, 8)}"))).numpy()
-        )
+        stored = value.detach().conj() if value.is_conj() else value.detach()
+        bits: NDArray[Any] = stored.view(_torch_type(_shared_type(dtype))).numpy()
         return bits.view(dtype)
 
     def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
-        return torch.from_numpy(array.view(f"i{array.itemsize}")).view(_torch_type(array.dtype))
+        return torch.from_numpy(array.view(_shared_type(array.dtype))).view(
+            _torch_type(array.dtype)
+        )
+
+
+def _shared_type(dtype: DType) -> DType:
+    return dtype if dtype in COMPLEXES else np.dtype(f"i{dtype.itemsize}")
 
 
 class TorchKind(StreamKind):
@@ -93,7 +103,7 @@ class TorchKind(StreamKind):
         address = value.data_ptr()
         return (
             self,
-            value.dtype,
+            Conjugated(value.dtype) if value.is_conj() else value.dtype,
             value.shape,
             value.stride(),
             value.get_device(),

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NamedTuple
 
@@ -52,6 +52,8 @@ def check(
     `exact_sums=True` allows float sums no error, for operands that hold small integers.
     A mismatch where the arguments leave float32's range is their fault, and raises an error.
     """
+    if np.iscomplexobj(a):
+        return _check_complex(np.asarray(result), np.asarray(a), np.asarray(b), c, seed, arguments)
     call = _Call(np.asarray(result), np.asarray(a), np.asarray(b), c, arguments)
     if np.shape(result) != call.shape:
         return Verdict(False, "shape", 0, f"the shape is {np.shape(result)}, not {call.shape}")
@@ -72,6 +74,28 @@ def check(
                 suspects = call.blocks_of_rows(tuple(batch), np.array([row]))
                 detail = next(filter(None, map(call.first_wrong, suspects)))
     return Verdict(not detail, method, checked, detail)
+
+
+def _check_complex(
+    result: Array, a: Array, b: Array, c: Any, seed: int, given: dict[str, Any]
+) -> Verdict:
+    """Each half of the result is a real product, of both halves of `a` side by side."""
+    alpha, beta = (complex(np.asarray(given.get(name, 1)).item()) for name in ("alpha", "beta"))
+    wide, along_k = np.complex128, max(b.ndim - 2, 0)
+    addends = [beta * np.asarray(c, wide)] if c is not None and beta else []
+    addends += [np.asarray(given["bias"], wide)] if given.get("bias") is not None else []
+    # alpha's halves stay apart, so that the bound allows for their cancelling.
+    factors = [part for part in (alpha.real, 1j * alpha.imag) if part]
+    left = np.concatenate([a.real, a.imag] * len(factors) or [a.real[..., :0]], -1)
+    terms = [factor * unit * b.astype(wide) for factor in factors for unit in (1, 1j)]
+    right = np.concatenate(terms or [np.take(b, [], along_k)], along_k)
+    for name, half in (("real", np.real), ("imaginary", np.imag)):
+        addend = half(sum(addends, np.zeros((), wide)))
+        options = {"allow_tf32": given.get("allow_tf32", False), "seed": seed}
+        verdict = check(half(result), left, half(right).astype(left.dtype), addend, **options)
+        if not verdict.passed:
+            return replace(verdict, detail=f"the {name} part of {verdict.detail}")
+    return verdict
 
 
 class _Block(NamedTuple):
