@@ -4,6 +4,7 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 # They are pinned because the tests compare with what they do.
 HUGGING_FACE ?= transformers==5.27.1 peft==0.22.0 accelerate==1.16.0 compressed-tensors==0.21.0
+JAX ?= jax==0.10.2
 BIN := $(VENV)/bin
 
 # The newest CUDA that the driver runs, as 12 or 13; or nothing, if there is no GPU.
@@ -39,9 +40,9 @@ ifneq ($(and $(DRIVER_CUDA),$(findstring cu1,$(EXTRAS))),)
 endif
 	@touch $@
 
-# PyTorch can be gigabytes, so only this installs it. Without it, the tests that need it are skipped.
+# PyTorch can be gigabytes, so only this installs it, and JAX. Tests that lack them are skipped.
 torch: setup
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check '$(TORCH)' $(HUGGING_FACE)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check '$(TORCH)' $(HUGGING_FACE) '$(JAX)'
 
 demo: setup
 	$(BIN)/pycutlass gemm --m 512 --n 512 --k 512 --dtype int8

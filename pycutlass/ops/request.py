@@ -68,6 +68,11 @@ def run(
         for path in paths:
             if (result := path(*arrays)) is not None:
                 return result
+    if (jax := sys.modules.get("jax")) and any(isinstance(each, jax.Array) for each in arrays):
+        from pycutlass.ops.xla_call import through_xla
+
+        if (result := through_xla(Request(formulator, values, options), stream)) is not None:
+            return result
     call, words = described_call(formulator, values, options)
     is_repeated = call.has_run  # a shape that comes only once is not worth a path
     result = call.run(values, words, stream)

@@ -88,7 +88,7 @@ def test_jax_arrays_on_the_cpu(gemm, random):
     with pytest.raises(ValueError, match="out is read-only"):
         gemm(x, b, out=result)
     with pytest.raises(TypeError, match=r"outside jax\.jit"):
-        jax.jit(lambda traced: gemm(traced, b))(x)
+        jax.jit(pycutlass.quantize)(x)
 
 
 @pytest.mark.parametrize("attribute", ["cuda_stream", "ptr", "handle", "__cuda_stream__"])

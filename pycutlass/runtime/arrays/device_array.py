@@ -29,6 +29,13 @@ class Buffer:
                 driver.synchronize(0)
 
 
+class LentBuffer(Buffer):
+    """Memory that someone else frees, after the work that is queued on it."""
+
+    def __init__(self, driver: Driver, address: int) -> None:
+        self.driver, self.address = driver, address
+
+
 def _free(driver: Driver, address: int) -> None:
     # After a fork or a fault there is nothing left to free.
     with suppress(DeviceError), driver.activated():

@@ -13,14 +13,14 @@ from pycutlass.runtime.arrays.kind import Description, DeviceKind, dlpack_stream
 from pycutlass.runtime.driver import Driver
 
 
-def _check_result_type(dtype: DType) -> None:
+def check_result_type(dtype: DType) -> None:
     if jax.dtypes.canonicalize_dtype(dtype) != dtype:
         raise ArgumentTypeError(f"JAX has no {dtype.name} until jax_enable_x64 is set")
 
 
 class JaxHostKind(HostKind):
     def from_numpy(self, array: NDArray[Any], like: Any) -> Any:
-        _check_result_type(array.dtype)
+        check_result_type(array.dtype)
         return jax.device_put(array, like.device)
 
     def is_writable(self, value: Any) -> bool:
@@ -32,7 +32,7 @@ class JaxKind(DeviceKind):
 
     def describe(self, value: Any) -> tuple[Description, Any]:
         if isinstance(value, jax.core.Tracer):
-            raise TypeError("it is being traced; call this outside jax.jit, grad and vmap")
+            raise TypeError("it is being traced; call quantize, pack and plan outside jax.jit")
         if all(device.platform == "cpu" for device in value.devices()):
             return JAX_HOST.describe(value)
         from cuda.core.utils import StridedMemoryView
@@ -63,7 +63,7 @@ class JaxKind(DeviceKind):
     def empty(
         self, like: Any, shape: tuple[int, ...], dtype: DType, driver: Driver, stream: int
     ) -> tuple[Any, int]:
-        _check_result_type(dtype)
+        check_result_type(dtype)
         try:
             array = jax.numpy.empty(shape, dtype, device=like.device)
             return array, self.describe(array)[1]
