@@ -10,6 +10,7 @@ from pycutlass.bench.case import Case, Matrix, block_fp8_layer, w4a16_layer, w8a
 from pycutlass.bench.conv_case import ConvCase
 from pycutlass.bench.grouped_case import GroupedCase
 from pycutlass.bench.packing import is_packed
+from pycutlass.bench.scientific_suites import SCIENTIFIC_SUITES
 from pycutlass.bench.suites import HOST_SUITE, SUITES
 from pycutlass.bench.workload import Workload
 from pycutlass.model.formulate.arguments import Formulator
@@ -116,7 +117,9 @@ class Work(NamedTuple):
 def of_suites() -> Iterator[Work]:
     """The fit never sees these, so they test it."""
     for name, cases in SUITES.items():
-        if name != HOST_SUITE:
+        if (
+            name != HOST_SUITE and name not in SCIENTIFIC_SUITES
+        ):  # few of those are for tiled kernels
             yield from (Work(f"suite:{name}", (place,)) for place in range(len(cases)))
 
 

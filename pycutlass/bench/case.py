@@ -21,6 +21,8 @@ TYPES = {
     "fe5m2": types.E5M2,
     "f32": types.FLOAT32,
     "f64": types.FLOAT64,
+    "cf32": types.COMPLEX64,
+    "cf64": types.COMPLEX128,
 }
 TYPE_NAMES = {dtype: name for name, dtype in TYPES.items()}
 
@@ -109,7 +111,8 @@ class Case:
 
     @property
     def operations(self) -> int:
-        return 2 * self.batch_count * self.m * self.n * self.k
+        each = 8 if self.a.dtype in types.COMPLEXES else 2
+        return each * self.batch_count * self.m * self.n * self.k
 
     @property
     def matrix_bytes(self) -> int:

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 from pycutlass.bench.workload import Workload
 from pycutlass.model.device import DeviceInfo
+from pycutlass.model.types import COMPLEXES
 
 # Operations a clock on one SM's fastest unit, by bytes an element. Other chips' rates differ
-# from product to product, so they get no ceiling.
-_OPERATIONS = {
-    80: {1: 4096, 2: 2048, "tf32": 1024, 4: 128, 8: 128},
-    90: {1: 8192, 2: 4096, "tf32": 2048, 4: 256, 8: 256},
+# from product to product, so they get no ceiling. float32 is six products in bfloat16.
+_OPERATIONS: dict[int, dict[int | str, float]] = {
+    80: {1: 4096, 2: 2048, "tf32": 1024, 4: 2048 / 6, 8: 128},
+    90: {1: 8192, 2: 4096, "tf32": 2048, 4: 4096 / 6, 8: 256},
 }
 
 
@@ -39,7 +40,7 @@ class Ceilings(NamedTuple):
         if not (rates and self.clock_hertz and self.bytes_per_second):
             return None
         product = case.product
-        size = product.a.dtype.itemsize
+        size = product.a.dtype.itemsize // (2 if product.a.dtype in COMPLEXES else 1)
         per_sm = rates["tf32" if product.allow_tf32 and size == 4 else size]
         arithmetic = product.operations / (per_sm * self.device.sm_count * self.clock_hertz)
         return max(arithmetic, case.matrix_bytes / self.bytes_per_second)

@@ -22,10 +22,16 @@ class ConvCase:
     filter_side: int
     stride: int
     dtype: DType = INT8  # of x, w and the result
+    groups: int = 1
+    bare: bool = False  # floats with no bias and no relu
 
     @property
     def padding(self) -> int:
         return self.filter_side // 2
+
+    @property
+    def group_channels(self) -> int:
+        return self.channels // self.groups
 
     @property
     def out_side(self) -> int:
@@ -34,12 +40,13 @@ class ConvCase:
     @property
     def shape_label(self) -> str:
         images = f"{self.batch}x{self.channels}x{self.side}x{self.side}"
-        return f"{images} {self.filters}x{self.filter_side}x{self.filter_side}/{self.stride}"
+        filters = f"{self.filters}x{self.filter_side}x{self.filter_side}/{self.stride}"
+        return f"{images} {filters}" + f" ({self.groups} groups)" * (self.groups > 1)
 
     @property
     def product(self) -> Case:
         """The implicit one: a row for each pixel of the result, and a column for each filter."""
-        m, k = self.batch * self.out_side**2, self.channels * self.filter_side**2
+        m, k = self.batch * self.out_side**2, self.group_channels * self.filter_side**2
         rows = Matrix(self.dtype)
         return Case(m, self.filters, k, rows, Matrix(self.dtype, "column"), rows)
 
@@ -55,18 +62,19 @@ class ConvCase:
         """conv2d's array arguments, by name."""
         layouts = {
             "x": self._channels_last(self.batch, self.channels, self.side),
-            "w": self._channels_last(self.filters, self.channels, self.filter_side),
+            "w": self._channels_last(self.filters, self.group_channels, self.filter_side),
             "out": self._channels_last(self.batch, self.filters, self.out_side),
         }
         if is_integer(self.dtype):
             return layouts | dict.fromkeys(("scale_w", "bias"), Layout.dense(FLOAT32, self.filters))
-        return layouts | {"bias": Layout.dense(self.dtype, self.filters)}
+        return layouts if self.bare else layouts | {"bias": Layout.dense(self.dtype, self.filters)}
 
     def options(self) -> dict[str, Any]:
         """conv2d's other arguments."""
         # Saturated results would hide errors from the check. This spreads them over int8's range.
         scale = {"scale_x": 1 / sqrt(self.product.k)} if is_integer(self.dtype) else {}
-        return {"stride": self.stride, "padding": self.padding, "activation": "relu", **scale}
+        geometry = {"stride": self.stride, "padding": self.padding, "groups": self.groups}
+        return {**geometry, "activation": None if self.bare else "relu", **scale}
 
     def _channels_last(self, count: int, channels: int, side: int) -> Layout:
         image, row, pixel, channel = Layout.dense(self.dtype, count, side, side, channels).strides

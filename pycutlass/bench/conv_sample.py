@@ -26,8 +26,14 @@ def conv_sample(case: ConvCase, operands: OperandSet, random: np.random.Generato
     filters = spread(case.filters, COLUMNS_PER_ROW * MOST_ROWS, random)
     taps = np.arange(case.filter_side)
     a = np.stack([_window(case, operands["x"], pixel).ravel() for pixel in pixels])
-    b = operands["w"].values([filters, np.arange(case.channels), taps, taps])
-    b, bias = b.reshape(len(filters), -1).T, operands["bias"].values([filters])
+    own = operands["w"].values([filters, np.arange(case.group_channels), taps, taps])
+    # Each filter gets zeros for the other groups' channels.
+    b = np.zeros((len(filters), case.groups, own[0].size), own.dtype)
+    b[np.arange(len(filters)), filters * case.groups // case.filters] = own.reshape(len(own), -1)
+    b, bias = (
+        b.reshape(len(filters), -1).T,
+        None if case.bare else operands["bias"].values([filters]),
+    )
     if not is_integer(case.dtype):
         return Sample([pixels, filters], partial(_float16_fault, a, b, bias))
     epilogue = {
@@ -50,11 +56,11 @@ def _window(case: ConvCase, x: Operand, pixel: int) -> NDArray[Any]:
 
 
 def _float16_fault(
-    a: NDArray[Any], b: NDArray[Any], bias: NDArray[Any], answer: NDArray[Any]
+    a: NDArray[Any], b: NDArray[Any], bias: NDArray[Any] | None, answer: NDArray[Any]
 ) -> str:
     sums = a.astype(np.float64) @ b.astype(np.float64)
-    ideal = np.maximum(sums + bias, 0)
-    bound = _OWN_TOLERANCE * ideal + _TYPICAL_TOLERANCE * np.sqrt(np.mean(sums**2))
+    ideal = sums if bias is None else np.maximum(sums + bias, 0)
+    bound = _OWN_TOLERANCE * abs(ideal) + _TYPICAL_TOLERANCE * np.sqrt(np.mean(sums**2))
     for row, column in np.argwhere(~(abs(answer - ideal) <= bound))[:1]:
         return (
             f"element ({row}, {column}) is {answer[row, column]:.6g}, "

@@ -13,7 +13,7 @@ from pycutlass.bench.grouped_case import GroupedCase
 from pycutlass.bench.rig import Rig, Storage
 from pycutlass.bench.workload import Workload
 from pycutlass.model.errors import DeviceMemoryError
-from pycutlass.model.types import NIBBLES, UINT8, DType, is_integer
+from pycutlass.model.types import COMPLEXES, NIBBLES, UINT8, DType, is_integer
 from pycutlass.model.view import ceil_div, round_up
 from pycutlass.ops.packed_parts import code_range
 
@@ -78,6 +78,8 @@ def _random_block(key: _PoolKey, length: int, seed: int) -> NDArray[Any]:
     random = np.random.default_rng([seed, *f"{key.role} {key.dtype.name}".encode()])
     if key.role == "scales":
         return (_SCALE * random.uniform(0.5, 1.5, length)).astype(key.dtype)
+    if key.dtype in COMPLEXES:
+        return random.standard_normal(2 * length).view(complex).astype(key.dtype)
     if not is_integer(key.dtype):
         return random.standard_normal(length).astype(key.dtype)
     if key.dtype in NIBBLES:

@@ -15,7 +15,7 @@ from pycutlass.runtime.atomic import write_atomically
 
 FORMAT, FORMAT_VERSION = "pycutlass-bench", 1
 _MATRICES = ("a", "b", "c", "d")
-_ONLY_IF_SET = ("block_a", "block_b", "even")
+_ONLY_IF_SET = ("block_a", "block_b", "even", "bare")
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 1e-30, 1e30  # within which every ratio is finite
 
 
@@ -125,7 +125,7 @@ def _case(operation: str, record: dict[str, Any]) -> Workload:
     kind = OPERATIONS[operation]
     problem = _known(kind, record)
     if kind is not Case:
-        readers: dict[str, Any] = {"dtype": TYPES.__getitem__, "even": bool}
+        readers: dict[str, Any] = {"dtype": TYPES.__getitem__, "even": bool, "bare": bool}
         return kind(
             **{name: readers.get(name, partial(_size, name))(it) for name, it in problem.items()}
         )

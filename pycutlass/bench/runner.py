@@ -16,6 +16,7 @@ from pycutlass.bench.peers import load_peers, peers_work
 from pycutlass.bench.race import Entrant, Race, Work
 from pycutlass.bench.results import Report, Result, Settings
 from pycutlass.bench.rig import open_rig
+from pycutlass.bench.scientific_suites import SCIENTIFIC_SUITES
 from pycutlass.bench.suites import CUSTOM_SUITE, HOST_SUITE
 from pycutlass.bench.workload import Workload
 from pycutlass.model.errors import ArgumentValueError
@@ -121,4 +122,6 @@ def _with_their_work(peers: list[Entrant], case: Workload, pools: Pools) -> list
 
 
 def _label(suite: str, case: Workload) -> str:
+    if suite in SCIENTIFIC_SUITES and isinstance(case, Case):
+        return case.full_label + " tf32" * case.allow_tf32
     return case.product.full_label if suite == CUSTOM_SUITE else case.shape_label

@@ -7,6 +7,7 @@ from typing import Any
 from pycutlass.bench.case import Case, Matrix, block_fp8_layer, w4a16_layer, w8a16_layer
 from pycutlass.bench.conv_case import ConvCase
 from pycutlass.bench.grouped_case import GroupedCase
+from pycutlass.bench.scientific_suites import SCIENTIFIC_SUITES
 from pycutlass.bench.workload import Workload
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.types import BFLOAT16, E4M3, FLOAT32, FLOAT64, INT8, INT32, DType
@@ -133,12 +134,14 @@ SUITES: dict[str, tuple[Workload, ...]] = {
         GroupedCase(16, 777, 4096, 6400),
         GroupedCase(128, 97, 2048, 768),
     ),
+    **SCIENTIFIC_SUITES,
 }
 GROUPS = {
     "wide": ("float32", "tf32", "float64"),
     "w4a16": ("w4a16-decode", "w4a16-middle", "w4a16-prefill"),
     "block-fp8": ("block-fp8-decode", "block-fp8-prefill", "block-fp8-grouped"),
     "other": tuple(name for name in GEMM_SUITES if name.endswith("-other")),
+    "scientific": tuple(name for name in SCIENTIFIC_SUITES if name != "sweep"),
     "gemm": tuple(GEMM_SUITES),
     "all": tuple(SUITES),
 }

@@ -85,7 +85,7 @@ def rank(problem: Problem, device: DeviceInfo) -> list[Choice]:
         None, (candidates, direct_candidates_for(signature, geometry.can_split, device))
     ):
         (times,), (slices,) = offer.estimates(geometry, [rows_of(problem) or 1])
-        offered = np.flatnonzero(np.isfinite(times))
+        offered = np.flatnonzero(np.isfinite(times)).tolist()
         priced += [(times[index], offer.choice(index, int(slices[index]))) for index in offered]
     ranked = dict.fromkeys(choice for _, choice in sorted(priced, key=itemgetter(0)))
     return [Choice(NARROW)] * _is_narrow(problem, None) + [*ranked]

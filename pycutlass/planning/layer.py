@@ -127,7 +127,9 @@ def _few_tiled(offered: Candidates, geometry: Geometry, most: int) -> Candidates
 
 def _few_direct(offered: Candidates, tiled: Candidates, geometry: Geometry) -> Candidates | None:
     samples = _FEW_ROWS + _SAMPLES[::3]
-    reached = _losses(tiled, geometry, np.maximum(samples, ROW_STEP)).min(axis=1, keepdims=True)
+    reached = _losses(tiled, geometry, [max(m, ROW_STEP) for m in samples]).min(
+        axis=1, keepdims=True
+    )
     losses = _losses(offered, geometry, samples)
     if not _most_saving(losses, reached, 1, _FIRST_DIRECT_GAIN):
         return None

@@ -8,14 +8,16 @@ import numpy as np
 import pytest
 
 from pycutlass.bench import ours
+from pycutlass.bench.case import Case, Matrix
 from pycutlass.bench.conv_case import ConvCase
 from pycutlass.bench.grouped_case import GroupedCase
 from pycutlass.bench.operands import Pools
-from pycutlass.bench.race import Entrant, Race
+from pycutlass.bench.race import Candidate, Entrant, Race
 from pycutlass.bench.report_file import read_report
 from pycutlass.bench.results import Settings
 from pycutlass.bench.suites import SUITES, named_suites
 from pycutlass.model.errors import CompileError
+from pycutlass.model.types import COMPLEX64, FLOAT16
 
 CONV, GROUPED = ConvCase(3, 32, 17, 24, 3, 2), GroupedCase(5, 70, 72, 128)
 
@@ -45,6 +47,7 @@ def entry_of(rig, case, function):
 
 def test_gemms_suites_come_first_and_can_be_run_apart():
     added = ["conv", "grouped", "block-fp8-grouped", "conv-other", "grouped-other"]
+    added += [*named_suites(["scientific"]), "sweep"]
     assert list(named_suites(["all"])) == [*named_suites(["gemm"]), *added]
     assert {c.operation for cases in named_suites(["gemm"]).values() for c in cases} == {"gemm"}
 
@@ -204,3 +207,25 @@ def test_tune_refuses_them(stand_in_gpu, command):
     done = command("tune", "--suite=conv,grouped")
     assert done.exit_code == 2
     assert "rules out conv, grouped" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        ConvCase(2, 12, 6, 24, 3, 1, FLOAT16, groups=6, bare=True),
+        Case(9, 7, 20, *[Matrix(COMPLEX64)] * 3, alpha=2),
+    ],
+    ids=["groups", "complex"],
+)
+def test_narrow_groups_and_complex_products_are_judged(rig, case):
+    idle = Entrant("idle", lambda *_: [Candidate("nothing", lambda operands: None)])
+    race = Race(rig, case, Pools(rig, [case], 0).sets(case), Settings())
+    entries = race.run([*ours.entrants(rig, ours.Planner(rig.driver), [None]), idle])
+    assert [entry.counts for entry in entries] == [True, False]
+
+
+def test_the_sweep_covers_every_type_and_layout():
+    cases = SUITES["sweep"]
+    assert len({(case.a, case.b) for case in cases}) == 8 * 4
+    assert min(case.k for case in cases) == 1 < 10_000 < max(case.k for case in cases)
+    assert 50 < sum(case.batch_count > 1 for case in cases) < len(cases) / 2 == 150

@@ -52,7 +52,7 @@ BUILDS = [
         (*HOPPER, "m64n168k16", "stmatrix.sync.aligned.m8n8.x4.trans"),
     ),
     ("sm_90a", "int8", {"kernel": "simt"}, (*RING, "dp4a.s32.s32")),
-    ("sm_80", "float32", {"order": "TT"}, (*MMA, "f32.bf16.bf16.f32")),
+    ("sm_80", "float32", {"order": "TT", "m": 64}, (*MMA, "f32.bf16.bf16.f32")),
     ("sm_90a", "float32", {}, (*HOPPER, "cvt.rn.bf16x2.f32", "k16.f32.bf16.bf16")),
     ("sm_75", "float32", {"m": 1, "n": 1, "k": 10**6}, ("shfl.sync",)),
     ("sm_75", "bfloat16", {"weight": "int4"}, ("shfl.sync",)),

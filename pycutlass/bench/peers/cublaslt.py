@@ -11,11 +11,17 @@ from pycutlass.bench.peers import cublaslt_api as api
 from pycutlass.bench.peers.two_pass import SecondPass, with_second_pass
 from pycutlass.bench.race import Candidate, Refusal
 from pycutlass.bench.rig import Rig
-from pycutlass.model.types import FLOAT32, FLOAT64, INT32, DType, is_integer
+from pycutlass.model.types import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INT32, DType, is_integer
 
 WORKSPACE_BYTES = 64 << 20
 SUGGESTIONS = 8
-_SCALAR_TYPES: dict[DType, Any] = {INT32: c_int32, FLOAT32: c_float, FLOAT64: c_double}
+_SCALAR_TYPES: dict[DType, Any] = {
+    INT32: c_int32,
+    FLOAT32: c_float,
+    FLOAT64: c_double,
+    COMPLEX64: c_float * 2,
+    COMPLEX128: c_double * 2,
+}
 
 
 class CublasLtPeer:
@@ -68,10 +74,11 @@ def _arithmetic(case: Case) -> tuple[int, DType]:
     """The compute type, and the type of alpha and beta."""
     if is_integer(case.a.dtype):
         return api.COMPUTE_32I, INT32 if case.d.dtype == INT32 else FLOAT32
-    if case.a.dtype == FLOAT64:
-        return api.COMPUTE_64F, FLOAT64
-    is_tf32 = case.allow_tf32 and case.a.dtype == FLOAT32
-    return api.COMPUTE_32F_FAST_TF32 if is_tf32 else api.COMPUTE_32F, FLOAT32
+    if case.a.dtype in (FLOAT64, COMPLEX128):
+        return api.COMPUTE_64F, case.a.dtype
+    is_tf32 = case.allow_tf32 and case.a.dtype in (FLOAT32, COMPLEX64)
+    scalar_type = COMPLEX64 if case.a.dtype == COMPLEX64 else FLOAT32
+    return api.COMPUTE_32F_FAST_TF32 if is_tf32 else api.COMPUTE_32F, scalar_type
 
 
 class _Product:

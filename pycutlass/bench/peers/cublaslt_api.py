@@ -14,6 +14,8 @@ DATA_TYPES = {
     types.FLOAT64: 1,
     types.FLOAT16: 2,
     types.INT8: 3,
+    types.COMPLEX64: 4,
+    types.COMPLEX128: 5,
     types.UINT8: 8,
     types.INT32: 10,
     types.BFLOAT16: 14,

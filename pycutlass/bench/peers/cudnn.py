@@ -22,7 +22,11 @@ class CudnnPeer:
         self.version = f"{_cudnn.version()} (PyTorch {torch.__version__})"
 
     def candidates(self, case: ConvCase, example: OperandSet) -> Sequence[Candidate]:
-        geometry = ([case.stride] * 2, [case.padding] * 2, [1, 1], 1)  # then dilation and groups
+        geometry = ([case.stride] * 2, [case.padding] * 2, [1, 1], case.groups)
+
+        @_searching_algorithms()
+        def bare(x: Any, w: Any) -> Any:
+            return torch.nn.functional.conv2d(x, w, None, *geometry)
 
         @_searching_algorithms()
         def apart(x: Any, w: Any, bias: Any) -> Any:
@@ -32,6 +36,8 @@ class CudnnPeer:
         def fused(x: Any, w: Any, bias: Any) -> Any:
             return torch.cudnn_convolution_relu(x, w, bias, *geometry)
 
+        if case.bare:
+            return [with_own_results("torch.conv2d", bare)]
         return [
             with_own_results("torch.conv2d + relu", apart),
             with_own_results("torch.cudnn_convolution_relu", fused),

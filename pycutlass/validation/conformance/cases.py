@@ -33,6 +33,7 @@ WEIGHT_ONLY_KERNELS = (
 PARTS_KERNELS = ("mma_128x64x128_warp64x32", "wgmma_128x128x256_cooperative_cluster2x1")
 # For thin and tiny products: a thread to a tile, threads along K, and along N too.
 DIRECT_KERNELS = ("simt_4x4x16_direct", "simt_4x4x4096_direct", "simt_4x32x512_direct")
+_SINGLES = ("float32", "float32", "float32")
 _RING_BYTES = 2304  # of K: more than any ring of stages holds
 _MOST_STAGES = 7  # the same, for the deep stages of a narrow weight
 
@@ -224,23 +225,22 @@ def _block_scales() -> Iterator[Case]:
 
 
 def _float32_parts() -> Iterator[Case]:
-    singles = ("float32", "float32", "float32")
     for tiling in PARTS_TILINGS:
-        yield Case(tiling.name + "_placed" * tiling.can_be_placed, *singles)
+        yield Case(tiling.name + "_placed" * tiling.can_be_placed, *_SINGLES)
         if tiling.cluster_blocks == 1:
-            yield Case(f"{tiling.name}_split3", *singles)
+            yield Case(f"{tiling.name}_split3", *_SINGLES)
         if is_tall(tiling):
-            yield Case(f"{tiling.name}_swapped", *singles, "stepped", "skewed_rows")
+            yield Case(f"{tiling.name}_swapped", *_SINGLES, "stepped", "skewed_rows")
     for kernel in PARTS_KERNELS:
-        yield Case(kernel, *singles, "columns", "rows", epilogue="residual", odd_columns=True)
-    yield Case(KERNELS["mma"], *singles, "columns", "rows", option="allow_tf32")
+        yield Case(kernel, *_SINGLES, "columns", "rows", epilogue="residual", odd_columns=True)
+    yield Case(KERNELS["mma"], *_SINGLES, "columns", "rows", option="allow_tf32")
 
 
 def _direct() -> Iterator[Case]:
     """They read every layout in place."""
-    singles, doubles = ["float32"] * 3, ["float64"] * 3
+    doubles = ("float64", "float64", "float64")
     for kernel in DIRECT_KERNELS:
-        yield Case(kernel, *singles, "dense_rows", "dense_rows", "dense_rows", odd_columns=True)
+        yield Case(kernel, *_SINGLES, "dense_rows", "dense_rows", "dense_rows", odd_columns=True)
         yield Case(kernel, "uint8", "int8", "uint8", "columns", "rows", epilogue="requantise")
         yield Case(kernel, "bfloat16", "bfloat16", "bfloat16", epilogue="linear", activation="silu")
         yield Case(kernel, *doubles, "stepped", "reversed", "columns", epilogue="residual")
@@ -286,7 +286,7 @@ def _default_direct() -> Iterator[Case]:
     for tiling in DIRECT_TILINGS:
         b_layout = "rows" if tiling.n > 4 else "columns"
         split = "_split3" * (tiling.k_bytes >= 128)
-        yield Case(tiling.name + split, *["float32"] * 3, b_layout=b_layout)
+        yield Case(tiling.name + split, *_SINGLES, b_layout=b_layout)
 
 
 def _default_layers() -> Iterator[Case]:
