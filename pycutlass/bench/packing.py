@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from pycutlass.bench.case import Layout
 from pycutlass.bench.workload import Workload
 from pycutlass.model.types import NIBBLES
 from pycutlass.model.view import View
@@ -29,9 +30,9 @@ def with_packed(arguments: dict[str, Any], weight: PackedWeight) -> dict[str, An
     return {name: value for name, value in arguments.items() if name not in held} | {"b": weight}
 
 
-def stand_ins(case: Workload, nowhere: Buffer) -> dict[str, Any]:
+def stand_ins(case: Workload, nowhere: Buffer, **other_layouts: Layout) -> dict[str, Any]:
     """The operation's arguments, with arrays that can be planned with but have no memory."""
-    layouts = {name: layout.in_bytes() for name, layout in case.layouts().items()}
+    layouts = {name: layout.in_bytes() for name, layout in (case.layouts() | other_layouts).items()}
     arguments = {name: DeviceArray(nowhere, *layout) for name, layout in layouts.items()}
     if not is_packed(case):
         return arguments | case.options()

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from pycutlass.bench.case import Case, Layout
+from pycutlass.bench.packing import stand_ins
 from pycutlass.model.types import INT8, INT32
 from pycutlass.ops import conv, gated, grouped, quantize
 from pycutlass.planning.steps import Program
@@ -72,17 +73,20 @@ class OtherPrograms:
             "scale_b": ["scale_gate", "scale_up"],
             "bias": ["bias_gate", "bias_up"],
         }
-        given = self._arrays(case.layouts())
-        arrays = {name: array for own, array in given.items() for name in names.get(own, [own])}
-        options = case.options() | {"activation": case.activation or "silu"}
-        return gated.prepare(**arrays, **options).program
+        given = stand_ins(case, self._nowhere) | {"activation": case.activation or "silu"}
+        return gated.prepare(
+            **{name: value for own, value in given.items() for name in names.get(own, [own])}
+        ).program
 
     def _grouped_gemm(self, case: Case) -> Program:
-        layouts = replace(case, batch_count=1).layouts()
-        dtype, shape, strides = weight = layouts["b"]
-        layouts["b"] = Layout(dtype, (case.batch_count, *shape), (weight.nbytes, *strides))
-        layouts["ends"] = Layout.dense(INT32, case.batch_count)
-        return grouped.prepare(**self._arrays(layouts), **case.options()).program
+        one, groups = replace(case, batch_count=1), case.batch_count
+        stacked = {
+            name: Layout(each.dtype, (groups, *each.shape), (each.nbytes, *each.strides))
+            for name, each in one.layouts().items()
+            if name in ("b", "zero_point_b") or (name == "scale_b" and case.block_b)
+        }
+        ends = Layout.dense(INT32, groups)
+        return grouped.prepare(**stand_ins(one, self._nowhere, **stacked, ends=ends)).program
 
     def _conv2d(self, case: Case) -> Program:
         """M images of K channels, and N filters, in `batch_count` groups. Channels come last."""

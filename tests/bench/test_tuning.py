@@ -124,6 +124,11 @@ def zeros(*shape, dtype=np.int8):
     return np.zeros(shape, dtype)
 
 
+def four_bits(*batch, **on):
+    scale = np.ones((*batch, 2, 32), "bfloat16")
+    return pycutlass.pack(zeros(*batch, 64, 32), dtype="int4", scale=scale, block=(32, 1), **on)
+
+
 CALLS = {
     "--operation GatedGemm --scale-b vector --D f16": lambda **on: pycutlass.gated_gemm(
         *(zeros(20, 64), zeros(32, 64).T, zeros(32, 64).T),
@@ -132,6 +137,14 @@ CALLS = {
     ),
     "--operation grouped_gemm --batch_count 3": lambda **on: pycutlass.grouped_gemm(
         zeros(20, 64), zeros(3, 32, 64).mT, zeros(3, dtype=np.int32), **on
+    ),
+    "--operation GatedGemm --B s4 --block-b 32 1": lambda **on: pycutlass.gated_gemm(
+        zeros(20, 64, dtype="bfloat16"), *[four_bits(**on)] * 2, **on
+    ),
+    "--operation grouped_gemm --batch_count 3 --B s4 --block-b 32 1": lambda **on: (
+        pycutlass.grouped_gemm(
+            zeros(20, 64, dtype="bfloat16"), four_bits(3, **on), zeros(3, dtype=np.int32), **on
+        )
     ),
     "--operation conv2d --image 5 6 --padding 1 1": lambda **on: pycutlass.conv2d(
         *(zeros(*shape, 64).transpose(0, 3, 1, 2) for shape in ((20, 5, 6), (32, 3, 3))),
@@ -151,7 +164,8 @@ def test_compile_only_compiles_what_each_operation_runs(stand_in_gpu, command, m
     assert done.exit_code == 0, done.stderr
     monkeypatch.setattr(driver, "precompile", run.add)
     CALLS[flags](device=driver)
-    assert compiled == run != set()
+    packing = {source for source in run if "--B s4" in flags and "pack" in source.entry}
+    assert compiled == run - packing != set()
 
 
 def test_compile_only_takes_every_suite(stand_in_gpu, command, monkeypatch):
