@@ -172,8 +172,10 @@ class TmaRing {
   // Every block of the cluster writes into this stage, so each is told.
   DEVICE void release(int stage) {
     const int lane = isa::lane_index();
-    if constexpr (Stage::scale_bytes > 0 || Config::converts_weights) {
-      isa::sync_warp();  // each lane has read the stage for itself
+    // Each lane has read these stages for itself.
+    if constexpr (Stage::scale_bytes > 0 || Config::converts_weights) isa::sync_warp();
+    if constexpr (Stage::scale_bytes > 0 && !Config::converts_weights) {
+      // The block's own cp.async overwrites the scales, so its own barrier gets a local arrival.
       if (lane == 0) isa::mbarrier_arrive(&barriers_.empty[stage]);
       if (0 < lane && lane < cluster_blocks)
         isa::mbarrier_arrive_at(&barriers_.empty[stage], isa::cluster_rank() ^ lane);

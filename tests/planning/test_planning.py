@@ -8,7 +8,7 @@ from cards import CARDS, planned_for, problem_for
 
 from pycutlass.model.types import INPUT_TYPES, accumulator_type, parse_type
 from pycutlass.model.view import View, round_up
-from pycutlass.planning.catalog import TILINGS, parse_choice, spec_of
+from pycutlass.planning.catalog import TILED, TILINGS, parse_choice, spec_of
 from pycutlass.planning.choose import rank
 from pycutlass.planning.signature import Layout, Signature
 from pycutlass.planning.tiling import Choice
@@ -19,7 +19,7 @@ FAMILIES_BY_TYPE = {
     "int8": ("simt", "mma", "mma", "wgmma", "mma"),
     "bfloat16": ("simt", "mma", "mma", "wgmma", "mma"),
     "float8_e4m3fn": ("simt", "simt", "mma", "wgmma", "mma"),
-    "float32": ("simt",) * 5,
+    "float32": ("simt", "mma", "simt", "wgmma", "simt"),
     "float64": ("simt", "mma", "mma", "mma", "mma"),
 }
 
@@ -78,6 +78,8 @@ def test_every_kernel_fits_the_card_and_scratch_stays_within_its_bound(arch, ran
 
         sums = accumulator_type(dtype)
         bound = padded(m, k, dtype) + padded(n, k, dtype)
+        if dtype == "float32" and choice.tiling.family == "wgmma":
+            bound = sum(padded(rows, 3 * round_up(k, 64) // 2, dtype) for rows in (m, n))
         bound += padded(1, m, sums) + padded(1, n, sums) if vectors else 0
         if choice.slices > 1:
             bound += choice.slices * padded(*((n, m) if choice.swapped else (m, n)), sums)
@@ -155,7 +157,7 @@ def test_long_blocks_that_nearly_fill_the_card_get_an_sm_each(n, k, blocks):
 
 def test_every_listed_tall_wgmma_tile_has_a_ring_of_four_stages_or_more():
     signature = Signature.of(problem_for("bfloat16"))
-    tilings = [tiling for tiling in TILINGS if tiling.family == "wgmma" and tiling.m >= 64]
+    tilings = [tiling for tiling in TILED if tiling.family == "wgmma" and tiling.m >= 64]
     tilings = [tiling for tiling in tilings if not tiling.converts_weights]
     assert min(spec_of(tiling, signature, CARDS["sm_90a"]).stages for tiling in tilings) >= 4
 
