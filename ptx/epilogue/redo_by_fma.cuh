@@ -22,7 +22,13 @@ class FmaRedo {
 #pragma unroll
     for (int i = 0; i < patches * rows * columns; ++i)
       nan_if_any = fmaf(sum(atom, i / (rows * columns), i % (rows * columns)), 0, nan_if_any);
-    if (nan_if_any == 0) return;
+    if (nan_if_any != 0) redo(atom, a, b, epilogue, tile);
+    isa::sync_warp();  // the instructions that follow need every lane
+  }
+
+ private:
+  static DEVICE void redo(Atom& atom, const Matrix& a, const Matrix& b,
+                          const EpilogueParameters& epilogue, const Tile& tile) {
 #pragma unroll 1
     for (int patch = 0; patch < patches; ++patch) {
       const int row =
@@ -45,7 +51,6 @@ class FmaRedo {
     }
   }
 
- private:
   static CONSTEXPR int step(int slot) { return Atom::Columns::position(slot, 0); }
 
   static DEVICE float& sum(Atom& atom, int patch, int i) {

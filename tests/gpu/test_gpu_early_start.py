@@ -19,6 +19,8 @@ extern "C" __global__ void late_copy(char* target, const char* source, int bytes
 """
 KERNELS = (
     "simt",
+    "simt_4x32x512_direct",
+    "simt_4x4x128_direct_split2",
     "mma",
     "mma_128x128x128_warp64x64_split2",
     "wgmma_16x32x256_solo",

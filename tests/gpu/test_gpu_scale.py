@@ -25,11 +25,11 @@ def poisoned(torch, *shape):
     ("m", "n", "k", "is_b_row_major"),
     [(4096, 4096, 4096, False), (4095, 4095, 4095, True), (16, 4096, 14336, False)],
 )
-@pytest.mark.parametrize("dtype", ["int8", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float32"])
 def test_the_default_kernel_at_full_size(torch, random_bytes, dtype, m, n, k, is_b_row_major):
     a, b = random_bytes(m, k), random_bytes(k, n) if is_b_row_major else random_bytes(n, k).T
-    if dtype == "bfloat16":
-        a, b = (a // 32).bfloat16(), (b // 32).bfloat16()
+    if dtype != "int8":
+        a, b = ((each // 32).to(getattr(torch, dtype)) for each in (a, b))
     results = [gemm(a, b, out_dtype="int32" if dtype == "int8" else "float32") for _ in range(5)]
     assert_exact(torch, results[0], a, b)
     assert all(torch.equal(result, results[0]) for result in results)
@@ -50,7 +50,7 @@ def test_a_result_of_over_two_billion_elements(gpu, torch, random_bytes):
 def test_an_operand_of_over_two_billion_elements(gpu, torch, random_bytes, k):
     large, small = random_bytes(33_024, k), random_bytes(32, k)
     ends = [*range(64), *range(-320, 0)]
-    for kernel in kernels_for(gpu):
+    for kernel in ("simt_8x4x512_direct", *kernels_for(gpu)):
         assert_exact(torch, gemm(large, small.T, kernel=kernel)[ends], large[ends], small.T)
         assert_exact(torch, gemm(small, large.T, kernel=kernel)[:, ends], small, large[ends].T)
     row_major = large.view(k, -1)
