@@ -38,14 +38,14 @@ class Tiling(ABC):
     def is_well_formed(self) -> bool: ...
 
     @property
-    @abstractmethod
     def converts_weights(self) -> bool:
         """Whether it is for a narrow weight beside 16-bit floats, and for nothing else."""
+        return False
 
     @property
-    @abstractmethod
     def has_room_for_two_weights(self) -> bool:
         """Whether each warp can have the same columns of both of a gated product's."""
+        return False
 
     @property
     def cluster(self) -> tuple[int, int]:
@@ -203,14 +203,6 @@ class DirectTiling(Tiling):
         return f"simt_{self.m}x{self.n}x{self.k_bytes}_direct"
 
     @property
-    def converts_weights(self) -> bool:
-        return False
-
-    @property
-    def has_room_for_two_weights(self) -> bool:
-        return False
-
-    @property
     def thread_columns(self) -> int:
         return min(self.n, 4)
 
@@ -243,14 +235,6 @@ class NarrowTiling(Tiling):
     @property
     def name(self) -> str:
         return "simt_narrow"
-
-    @property
-    def converts_weights(self) -> bool:
-        return False
-
-    @property
-    def has_room_for_two_weights(self) -> bool:
-        return False
 
     def is_well_formed(self) -> bool:
         return True

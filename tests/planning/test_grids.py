@@ -7,7 +7,7 @@ from support import assert_equal, operands, product
 from pycutlass import gemm
 from pycutlass.planning.placement import order_of_places
 from pycutlass.planning.strips import Strips, cut_strips
-from pycutlass.runtime.launcher import Launcher
+from pycutlass.runtime.executable import launcher_for
 
 
 class Card:
@@ -24,7 +24,7 @@ class Card:
 
 def packed_for(kernel, m, n, k=4096):
     (step,) = planned_for("sm_90a", "int8", m, n, k, kernel=kernel)[1].steps
-    return Launcher.of(step, Card()).pack()
+    return launcher_for(step, Card()).pack()
 
 
 def test_a_grid_is_the_smallest_that_takes_no_more_waves():

@@ -17,8 +17,9 @@ from pycutlass.planning.steps import ProductStep
 from pycutlass.planning.wgmma import WgmmaSpec
 from pycutlass.runtime.arrays.device_array import Buffer, DeviceArray
 from pycutlass.runtime.driver import Driver
-from pycutlass.runtime.launcher import Launcher, PersistentLauncher
+from pycutlass.runtime.executable import launcher_for
 from pycutlass.runtime.replay import Replay
+from pycutlass.runtime.tile_launchers import PersistentLauncher
 from pycutlass.validation.burn.paths import BurnPath, BurnShape
 from pycutlass.validation.reference.sums import Array
 
@@ -112,7 +113,7 @@ class TracedProduct:
         launcher = (
             PersistentLauncher(step, driver, on_every_sm=True)
             if isinstance(step.spec, WgmmaSpec)
-            else Launcher.of(step, driver)
+            else launcher_for(step, driver)
         )
         packed = launcher.pack()
         record = (type(packed.block).record.offset, "sms", 0)
