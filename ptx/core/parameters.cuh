@@ -144,7 +144,8 @@ struct WarpSpecializedParameters {
 struct NarrowConvParameters {
   Matrix image, filters;
   Vector image_zero_point, filter_zero_points;
-  int32 taps;
+  int32 runs;  // of one matrix
+  Divisor line_runs;
   Window window;
   Raster raster;
   EpilogueParameters epilogue;

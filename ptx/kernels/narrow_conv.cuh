@@ -1,9 +1,11 @@
 // Depthwise and narrow-group convolutions, whose groups are too small for a tile of their own. All
-// the groups' filters are one product's columns, and a thread takes whole groups of a few pixels.
-// It reads the image where it lies, and L1 serves the overlap of neighbouring windows.
+// the groups' filters are one product's columns. A thread takes whole groups, for a run of
+// neighbouring pixels in one line of the result. It reads the image where it lies.
+//
+// A filter is walked in segments: a few taps of one of its rows, or what is left of that row.
 #pragma once
 #include "epilogue/direct_store.cuh"
-#include "load/direct_fragment.cuh"
+#include "load/window_segment.cuh"
 #include "schedule/raster.cuh"
 
 namespace pycutlass {
@@ -11,48 +13,62 @@ namespace pycutlass {
 template <class Config>
 struct NarrowConv {
   using Parameters = NarrowConvParameters;
-  using A = typename Config::A;
-  using Sum = AccumulatorOf<A>;
+  using Sum = AccumulatorOf<typename Config::A>;
   static constexpr int threads = Config::threads, blocks_per_sm = Config::blocks_per_sm;
   static constexpr int channels = Config::channels, filters = Config::filters;       // of a group
   static constexpr int pixels = Config::pixels, columns = Config::groups * filters;  // of a thread
-  static constexpr int pieces = Config::groups * channels / Config::piece;
   static constexpr int across = Config::tile_n / columns, down = Config::tile_m / pixels;
+  static constexpr int taps = Config::segment_taps, last_taps = Config::filter_width % taps;
+  static constexpr int row_segments = ceil_div(Config::filter_width, taps);
 
-  // A thread's weights for one channel of a tap come in runs, each beside its neighbours'.
+  // A thread's weights for one channel of a tap come in spans, each beside its neighbours'.
   static constexpr int span = least<int>(columns & -columns, 16 / sizeof(Sum));
-  using Run = Packed<Sum, span>;
+  using Span = Packed<Sum, span>;
+  using SegmentWeights = Span[taps][channels][columns / span][across];
   struct VectorTile : Config {
     static constexpr int tile_n = ceil_div(Config::tile_n, 4) * 4, weights = 1;
   };
   struct Memory {
     TileVectors<VectorTile> vectors;
-    Run weights[Config::staged_taps][channels][columns / span][across];
+    SegmentWeights weights[Config::staged_segments];
   };
   static_assert(sizeof(Memory) <= Config::shared_bytes);
 
   static DEVICE void run(const Parameters& parameters) {
     const EpilogueParameters& epilogue = parameters.epilogue;
     Memory& memory = *reinterpret_cast<Memory*>(isa::shared_memory());
-    const Tile tile =
-        tile_of<Config::tile_m, Config::tile_n>(parameters.raster, isa::block_index());
-    const uint32 thread = isa::thread_index(), place = thread % across, first_row = thread / across;
-    const bool has_results = first_row < down && tile.column + int(place) * columns < epilogue.n;
+    const uint32 thread = isa::thread_index(), place = thread % across;
+    // The raster counts runs. Lines may end within one, so their first rows are not evenly spaced.
+    Tile tile = tile_of<down, Config::tile_n>(parameters.raster, isa::block_index());
+    const int own_run = tile.row + thread / across;
+    const bool has_results = thread / across < down && own_run < parameters.runs &&
+                             tile.column + int(place) * columns < epilogue.n;
+    const Run own = run_at(parameters, least(own_run, parameters.runs - 1));
+    tile.row = run_at(parameters, tile.row).first_row;
 
     isa::wait_for_previous_kernel();
     memory.vectors.load(epilogue, tile, thread, threads);
-    const Windows windows(parameters, tile, first_row, place);
+    const WindowRun<Config> windows(parameters, tile.batch.outer * epilogue.m + own.first_row,
+                                    (tile.column / columns + place) * Config::groups * channels);
     Sum sums[pixels][columns] = {};
+    constexpr int segments = Config::filter_height * row_segments;
 #pragma unroll 1
-    for (int first = 0; first < parameters.taps; first += Config::staged_taps) {
-      const int taps = least(parameters.taps - first, +Config::staged_taps);
+    for (int first = 0; first < segments; first += Config::staged_segments) {
+      const int count = least(segments - first, +Config::staged_segments);
       if (first > 0) isa::sync_block();
-      stage_weights(parameters, memory, tile, first, taps);
+      stage_weights(parameters, memory, tile, first, count);
       isa::sync_block();
       if (!has_results) continue;
 #pragma unroll 1
-      for (int tap = 0; tap < taps; ++tap)
-        multiply(sums, windows.load(parameters, first + tap), memory.weights[tap], place);
+      for (int i = 0; i < count; ++i) {
+        const int y = uint32(first + i) / row_segments, x = uint32(first + i) % row_segments * taps;
+        if (last_taps == 0 || x + taps <= Config::filter_width) {
+          multiply<taps>(sums, {parameters, windows, y, x}, memory.weights[i], place);
+        } else {
+          multiply<most(+last_taps, 1)>(sums, {parameters, windows, y, x}, memory.weights[i],
+                                        place);
+        }
+      }
     }
     isa::let_next_kernel_start();
     if (!has_results) return;
@@ -60,106 +76,61 @@ struct NarrowConv {
     const Arithmetic<VectorTile> arithmetic(epilogue, memory.vectors, tile);
 #pragma unroll
     for (int pixel = 0; pixel < pixels; ++pixel) {
-      const int row = first_row + pixel * down;
-      if (tile.row + row < epilogue.m)
+      const int row = own.first_row - tile.row + pixel;
+      if (pixel < own.length)
         store_run(arithmetic, epilogue, tile, row, place * columns, sums[pixel]);
     }
   }
 
  private:
-  // One tap of a thread's windows.
-  struct Values {
-    Piece<A, Config::piece> at[pixels][pieces];
-    Sum zero_points[pixels];  // 0 in the padding, which is not loaded and so holds 0 too
-
-    DEVICE Sum value(int pixel, int channel) const {
-      const Sum stored = at[pixel][channel / Config::piece].value(channel % Config::piece);
-      return Config::has_image_zero_point ? stored - zero_points[pixel] : stored;
-    }
+  struct Run {
+    int first_row, length;
   };
 
-  class Windows {
-   public:
-    // Pixels past the edge read the edge again.
-    DEVICE Windows(const Parameters& parameters, const Tile& tile, int first_row, int place) {
-      const int m = parameters.epilogue.m;
-      const int channel = (tile.column / columns + place) * Config::groups * channels;
-#pragma unroll
-      for (int pixel = 0; pixel < pixels; ++pixel) {
-        const int row = least(tile.row + first_row + pixel * down, m - 1);
-        const auto corner = parameters.window.corner(tile.batch.outer * m + row);
-        corners_[pixel] = parameters.image.at({channel, corner.image}, corner.y, corner.x);
-        ys_[pixel] = corner.y, xs_[pixel] = corner.x;
-      }
-      channels_left_ = parameters.window.all_channels - channel;
-      if constexpr (Config::has_image_zero_point)
-        zero_point_ = VectorIterator<Sum>(parameters.image_zero_point, {}, 1).load(0).at[0];
-    }
-
-    DEVICE Values load(const Parameters& parameters, int tap) const {
-      const Window& window = parameters.window;
-      const Matrix& image = parameters.image;
-      const int x = window.filter_width.split(tap) * window.dilation_x, y = tap * window.dilation_y;
-      const int64 offset = y * image.row_stride + x * image.column_stride;
-      const int64 pitch = Config::piece > 1 ? Config::piece * sizeof(A) : image.inner_stride;
-      Values values;
-#pragma unroll
-      for (int pixel = 0; pixel < pixels; ++pixel) {
-        const bool is_inside = uint32(ys_[pixel] + y) < uint32(window.height) &&
-                               uint32(xs_[pixel] + x) < uint32(window.width);
-        values.zero_points[pixel] = is_inside ? zero_point_ : 0;
-#pragma unroll
-        for (int i = 0; i < pieces; ++i) {
-          if (is_inside && (i == 0 || i * Config::piece < channels_left_))
-            values.at[pixel][i].load(corners_[pixel] + offset + i * pitch);
-        }
-      }
-      return values;
-    }
-
-   private:
-    const char* corners_[pixels];
-    int ys_[pixels], xs_[pixels], channels_left_;
-    Sum zero_point_ = 0;
-  };
+  static DEVICE Run run_at(const Parameters& parameters, int index) {
+    const int x = parameters.line_runs.split(index) * pixels;
+    const int width = parameters.window.out_width.value;
+    return {index * width + x, width - x};
+  }
 
   // A filter's weights are shared among the threads of one column, which then has one zero point.
   static DEVICE void stage_weights(const Parameters& parameters, Memory& memory, const Tile& tile,
-                                   int first_tap, int taps) {
+                                   int first_segment, int count) {
     constexpr int sharers = threads / Config::tile_n;
-    const uint32 column = uint32(isa::thread_index()) % Config::tile_n, own = column % columns;
+    const uint32 thread = isa::thread_index(), column = thread % Config::tile_n;
+    const uint32 own = column % columns;
     const int filter = least<int>(tile.column + column, parameters.epilogue.n - 1);
-    if (isa::thread_index() >= sharers * Config::tile_n) return;
+    if (thread >= sharers * Config::tile_n) return;
     Sum zero_point = 0;
     if constexpr (Config::has_filter_zero_points) {
       zero_point =
           VectorIterator<Sum>(parameters.filter_zero_points, {}, filter + 1).load(filter).at[0];
     }
 #pragma unroll 4
-    for (uint32 k = uint32(isa::thread_index()) / Config::tile_n; k < uint32(taps * channels);
-         k += sharers) {
-      int y = first_tap + k / channels;
-      const int x = parameters.window.filter_width.split(y);
+    for (uint32 k = thread / Config::tile_n; k < uint32(count * taps * channels); k += sharers) {
+      const uint32 channel = k % channels, tap = k / channels % taps, slot = k / channels / taps;
+      const uint32 segment = first_segment + slot;
+      const int x = least<int>(segment % row_segments * taps + tap, Config::filter_width - 1);
       const auto weight = isa::load_global<typename Config::B>(
-          parameters.filters.at({int(k % channels), filter}, y, x));
-      isa::store_shared(
-          &memory.weights[k / channels][k % channels][own / span][column / columns].at[own % span],
-          Sum(widen_to<Sum>(weight) - zero_point));
+          parameters.filters.at({int(channel), filter}, segment / row_segments, x));
+      Span& target = memory.weights[slot][tap][channel][own / span][column / columns];
+      isa::store_shared(&target.at[own % span], Sum(widen_to<Sum>(weight) - zero_point));
     }
   }
 
-  static DEVICE void multiply(Sum (&sums)[pixels][columns], const Values& values,
-                              const Run (&weights)[channels][columns / span][across], int place) {
+  template <int count>
+  static DEVICE void multiply(Sum (&sums)[pixels][columns],
+                              const WindowSegment<Config, count>& segment,
+                              const SegmentWeights& weights, int place) {
 #pragma unroll
-    for (int i = 0; i < channels * columns; i += span) {
-      const int channel = i / columns, first = i % columns;
-      const Run loaded = isa::load_shared<Run>(&weights[channel][first / span][place]);
+    for (int i = 0; i < count * channels * columns; i += span) {
+      const int tap = i / columns / channels, channel = i / columns % channels, first = i % columns;
+      const Span loaded = isa::load_shared<Span>(&weights[tap][channel][first / span][place]);
 #pragma unroll
       for (int j = 0; j < span * pixels; ++j) {
         const int pixel = j / span, column = first + j % span;
-        sums[pixel][column] =
-            multiply_add(values.value(pixel, column / filters * channels + channel),
-                         loaded.at[j % span], sums[pixel][column]);
+        const Sum value = segment.value(pixel, tap, column / filters * channels + channel);
+        sums[pixel][column] = multiply_add(value, loaded.at[j % span], sums[pixel][column]);
       }
     }
   }

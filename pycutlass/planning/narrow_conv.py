@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from math import gcd, prod
+from math import gcd
 
 from pycutlass.model.epilogue import Node, Operation
 from pycutlass.model.kernel import Constant, Kernel, TypeName
@@ -20,8 +20,9 @@ from pycutlass.planning.tiling import NARROW
 WIDEST_GROUP = 8  # in channels, and in filters
 _THREADS = 256
 _SUM_BYTES = 128  # of a thread
-_MOST_LOADS = 16  # that a thread has in flight
-_STAGED_BYTES = 16 * 1024  # of weights
+_LOADED_REGISTERS = 40  # that a segment's pixels may fill
+_MOST_PIXELS, _MOST_TAPS, _MOST_MULTIPLIES = 8, 7, 512  # in a thread's segment
+_STAGED_BYTES = 24 * 1024  # of weights
 _MOST_SCATTERED_CHANNELS = 4  # that are read where they lie, even if they are not neighbours
 
 
@@ -90,9 +91,26 @@ def _threads_across(wanted: int) -> int:
 
 
 def _groups_of_a_thread(window: Window, filters: int) -> int:
-    """Results are worked out in pairs, so a thread's first column must be even."""
-    fitting = 1 << (WIDEST_GROUP // max(window.channels, filters)).bit_length() - 1
+    """Results are worked out in pairs, so a thread's first column must be even.
+
+    A wide filter's pixels are used more often, so a thread takes more of those and fewer channels.
+    """
+    room = WIDEST_GROUP // (1 + (window.filters.shape[3] > 3)) // max(window.channels, filters)
+    fitting = 1 << max(room, 1).bit_length() - 1
     return min(max(fitting, 1 + filters % 2), window.image.shape[1])
+
+
+def _segment_taps(window: Window, pixels: int, pixel_registers: int, multiplies: int) -> int:
+    """As many as a thread has registers for, and evenly many in each of a row's segments."""
+    width, stride, dilation = window.filters.shape[3], window.stride[1], window.dilation[1]
+
+    def fits(taps: int) -> bool:
+        loaded = {pixel * stride + tap * dilation for pixel in range(pixels) for tap in range(taps)}
+        is_short = taps * pixels * multiplies <= _MOST_MULTIPLIES
+        return is_short and len(loaded) * pixel_registers <= _LOADED_REGISTERS
+
+    most = max(filter(fits, range(1, min(width, _MOST_TAPS) + 1)), default=1)
+    return ceil_div(width, ceil_div(width, most))
 
 
 def _widest_access(alignment: int, view: View, each_group: int, *group_counts: int) -> int:
@@ -110,13 +128,24 @@ def _step(problem: Problem) -> NarrowConvStep:
     piece = _widest_access(
         _channel_alignment(window.image), window.image, channels, groups, all_groups
     )
-    fitting = _SUM_BYTES // (groups * max(channels, filters) * sum_size)
-    pixels = max(min(fitting, _MOST_LOADS * piece // (groups * channels), 4), 1)
-    tile_m, tile_n = _THREADS // across // 4 * 4 * pixels, across * groups * filters
-    tap_bytes = channels * tile_n * sum_size
-    staged_taps = min(max(_STAGED_BYTES // tap_bytes, 1), prod(window.filters.shape[2:4]))
-    shared_bytes = vector_bytes(signature, tile_m, round_up(tile_n, 4))
-    shared_bytes += round_up(staged_taps * tap_bytes, WIDEST_ACCESS)
+    (height, width), size = window.filters.shape[2:4], signature.dtype.itemsize
+    pixel_registers = groups * channels // piece * ceil_div(piece * size, 4)
+    fitting = min(
+        _SUM_BYTES // (groups * max(channels, filters) * sum_size),
+        _LOADED_REGISTERS // 2 // pixel_registers,
+        2 * window.output[1] - 1,
+        _MOST_PIXELS,
+    )
+    pixels = 1 << max(fitting, 1).bit_length() - 1
+    taps = _segment_taps(window, pixels, pixel_registers, groups * channels * filters)
+    runs, tile_n = _THREADS // across // 4 * 4, across * groups * filters
+    segment_bytes = taps * channels * tile_n * sum_size
+    staged = min(max(_STAGED_BYTES // segment_bytes, 1), height * ceil_div(width, taps))
+    shared_bytes = vector_bytes(signature, runs * pixels, round_up(tile_n, 4))
+    shared_bytes += round_up(staged * segment_bytes, WIDEST_ACCESS)
+    # Any other stride may change with the image's size, and must not need a kernel of its own.
+    pixel_stride = window.image.strides[3]
+    is_fixed = pixel_stride in (size, all_groups * channels * size)
 
     constants: dict[str, Constant] = {
         "A": TypeName(signature.formats[0].stored.name),
@@ -127,13 +156,20 @@ def _step(problem: Problem) -> NarrowConvStep:
         "filters": filters,
         "groups": groups,
         "pixels": pixels,
-        "tile_m": tile_m,
+        "tile_m": runs * pixels,
         "tile_n": tile_n,
         "piece": piece,
         "store_run": _widest_access(out.row_alignment, out, filters, groups, all_groups),
         "has_image_zero_point": "row_zero_point" in problem.epilogue.sources,
         "has_filter_zero_points": "column_zero_point" in problem.epilogue.sources,
-        "staged_taps": staged_taps,
+        "filter_height": height,
+        "filter_width": width,
+        "segment_taps": taps,
+        "staged_segments": staged,
+        "stride_x": window.stride[1],
+        "dilation_x": window.dilation[1],
+        "common_step": gcd(window.stride[1], window.dilation[1]),
+        "pixel_bytes": pixel_stride if is_fixed else 0,
         "threads": _THREADS,
         "blocks_per_sm": 2,
         "shared_bytes": shared_bytes,
@@ -147,4 +183,4 @@ def _step(problem: Problem) -> NarrowConvStep:
         _THREADS,
         shared_bytes,
     )
-    return NarrowConvStep(kernel, problem, (tile_m, tile_n))
+    return NarrowConvStep(kernel, problem, (runs, tile_n), pixels)

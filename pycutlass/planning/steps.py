@@ -40,7 +40,8 @@ class FinishStep:
 class NarrowConvStep:
     kernel: Kernel
     problem: Problem
-    tile: tuple[int, int]
+    tile: tuple[int, int]  # in runs of pixels, and in columns
+    run_pixels: int
 
 
 @dataclass(frozen=True)

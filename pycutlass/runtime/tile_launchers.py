@@ -100,11 +100,12 @@ class NarrowConvLauncher(_TileLauncher):
             if name in sources:
                 block.set_vector(field, sources[name], "int32")
         block.set_window(window)
-        block.fields.taps = prod(window.filters.shape[2:4])
+        line_runs = ceil_div(window.output[1], step.run_pixels)
+        block.fields.line_runs = divisor(line_runs)
+        block.fields.runs = step.problem.m // window.output[1] * line_runs
 
     def _lay_out(self, fields: Any, rows: int) -> int:
-        m, n = self._sizes_at(rows)
-        counts = ceil_div(m, self._tile[0]), ceil_div(n, self._tile[1])
+        counts = ceil_div(fields.runs, self._tile[0]), ceil_div(self._sizes[1], self._tile[1])
         return self._set_raster(fields, Strips(counts, 1, counts[1]))
 
 

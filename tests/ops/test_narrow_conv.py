@@ -49,6 +49,18 @@ def test_every_type_and_width_in_random_geometries(
     assert prepare(x, w, groups=groups, device=driver).choice.name == "simt_narrow"
 
 
+@pytest.mark.parametrize(
+    ("stride", "dilation"), [(1, 1), (2, 1), (1, 2), (2, 4), (3, 2), (9, 1000)]
+)
+@pytest.mark.parametrize("width", [1, 30])
+def test_windows_that_overlap_in_any_way(driver, random, stride, dilation, width):
+    x, w = operands(random, "float32", 4, size=(2, width), taps=(1, 9))
+    geometry = {"stride": (1, stride), "dilation": (1, dilation)}
+    Layers(driver).conv2d(
+        x, w, "float32", groups=4, padding=((0, 0), (4 * dilation,) * 2), **geometry
+    )
+
+
 def test_a_filter_may_be_larger_than_shared_memory_holds(driver, random):
     x, w = operands(random, "int8", 64, size=(9, 8), taps=(13, 11))
     Layers(driver).conv2d(x, w, "int32", groups=64, padding=((6, 6), (5, 5)))
