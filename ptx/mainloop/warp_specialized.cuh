@@ -174,12 +174,7 @@ class TmaRing {
     const int lane = isa::lane_index();
     // Each lane has read these stages for itself.
     if constexpr (Stage::scale_bytes > 0 || Config::converts_weights) isa::sync_warp();
-    if constexpr (Stage::scale_bytes > 0 && !Config::converts_weights) {
-      // The block's own cp.async overwrites the scales, so its own barrier gets a local arrival.
-      if (lane == 0) isa::mbarrier_arrive(&barriers_.empty[stage]);
-      if (0 < lane && lane < cluster_blocks)
-        isa::mbarrier_arrive_at(&barriers_.empty[stage], isa::cluster_rank() ^ lane);
-    } else if constexpr (cluster_blocks > 1) {
+    if constexpr (cluster_blocks > 1) {
       if (lane < cluster_blocks) isa::mbarrier_arrive_at(&barriers_.empty[stage], lane);
     } else {
       if (lane == 0) isa::mbarrier_arrive(&barriers_.empty[stage]);

@@ -14,7 +14,7 @@ GROWTH = FLOAT_PARTS / 2  # the parts' bytes, over the operand's
 MOST_SCRATCH_BYTES = 4 << 30  # that the default spends on parts
 LONGEST_K_BYTES = 2**31  # so that the parts' K counts in an int32
 _RUN = 64  # values of K whose parts make a stage
-_LEAST_K_BYTES = 4 * 512  # over a shorter K, FMA errs less on widely scaled data
+_LEAST_K_BYTES = 4 * 512  # below it, FMA may err less: see calibration/parts_error.py
 _FAST_CARDS = (80, 90, 100, 103)  # the others' tensor cores are not six times as fast as their FMA
 
 

@@ -101,7 +101,8 @@ class _WithBackward(torch.autograd.Function):
 
 def _is_plain(tensors: Sequence[Any]) -> bool:
     is_constant = all(type(each) is Tensor and not each.requires_grad for each in tensors[1:])
-    return is_constant and not any(each.is_meta for each in tensors) and is_untraced()
+    has_memory = all(each.layout is torch.strided and not each.is_meta for each in tensors)
+    return is_constant and has_memory and is_untraced()
 
 
 def _run_on_a_new_path(key: tuple[Recipe, Hashable, Any, int], tensors: Sequence[Any]) -> Any:

@@ -128,6 +128,14 @@ def test_other_kinds_of_tensor(device, scheme):
             layer(other)
 
 
+@pytest.mark.parametrize("rows", [3, 5])
+def test_a_sparse_input_is_refused_by_a_layer_that_has_run(any_gpu, rows):
+    layer = Linear.from_float(nn.Linear(16, 8)).to(any_gpu)
+    layer(torch.randn(3, 16, device=any_gpu))
+    with pytest.raises(pycutlass.Error):
+        layer(torch.randn(rows, 16, device=any_gpu).to_sparse())
+
+
 @pytest.mark.parametrize("scheme", SCHEMES)
 @pytest.mark.parametrize("source", ["float", "quantised"])
 def test_a_model_on_the_meta_device_converts_and_then_loads(scheme, source):

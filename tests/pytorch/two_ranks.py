@@ -1,6 +1,7 @@
 """One of two processes that shard a model. Its arguments are a device and a scratch folder."""
 
 import copy
+import faulthandler
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -90,7 +91,17 @@ def check_transformers_plan(device, folder):
         assert torch.equal(logits(from_pretrained(folder / scheme, tp_plan="auto")), logits(model))
 
 
+def gather_on_the_host(tensor, *group):
+    """gloo takes a CUDA tensor's address for the host's in this collective, and crashes."""
+    collectives = torch.ops._c10d_functional
+    whole = collectives.wait_tensor(collectives.all_gather_into_tensor(tensor.cpu(), *group))
+    return whole.to(tensor.device)
+
+
 def main(device, folder):
+    faulthandler.enable()
+    overrides = torch.library.Library("_c10d_functional", "IMPL")
+    overrides.impl("all_gather_into_tensor", gather_on_the_host, "CUDA")
     distributed.init_process_group("gloo")
     mesh = DeviceMesh(device, [0, 1])
     warm_up([check_parallelize_module(mesh, device, scheme) for scheme in SCHEMES][1])
