@@ -5,12 +5,12 @@ This is loaded only once one of JAX's arrays is seen.
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
+from importlib.util import find_spec
 from math import prod
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
 
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.formulate.conv import Convolution
@@ -25,6 +25,8 @@ from pycutlass.runtime.devices import cuda_driver
 
 Shape = tuple[int, ...]
 
+# An older JAX has none, and its arrays still work in direct calls.
+_HAS_CALLBACKS = find_spec("jax.experimental.buffer_callback") is not None
 _DLPACK_CPU, _UNORDERED = 1, -1
 _BY_ROW = ("scale_a", "zero_point_a")
 _WITH_BATCHES = {*_BY_ROW, "a", "b", "c", "scale_b", "zero_point_b", "bias", "out"}  # of gemm's
@@ -40,7 +42,7 @@ def through_xla(request: Request, stream: Any) -> Any:
             )
         return _traced(request)
     # XLA would compile again for each new number, so a call that has any is left alone.
-    if stream is not None or "out" in values or not _are_on_one_gpu(values):
+    if stream is not None or "out" in values or not _HAS_CALLBACKS or not _are_on_one_gpu(values):
         return None
     try:
         compiled = _compiled(formulator, tuple(values), options)
@@ -67,6 +69,8 @@ def _compiled(formulator: Any, names: tuple[str, ...], options: Any) -> Callable
 
 def _traced(request: Request) -> Any:
     """Bad arguments are refused now, as XLA would wrap the error in one of its own."""
+    from jax.experimental.buffer_callback import buffer_callback
+
     formulator, values, options = request
     arrays = {
         name: jax.numpy.asarray(value)
@@ -74,10 +78,10 @@ def _traced(request: Request) -> Any:
         if isinstance(value, jax.Array | np.ndarray)
     }
     stand_ins = {name: np.broadcast_to(np.ones((), x.dtype), x.shape) for name, x in arrays.items()}
-    call, _ = described_call(formulator, values | stand_ins, options)
+    kept = Request(formulator, values | stand_ins, options)  # a tracer must not outlive its trace
+    call, _ = described_call(*kept)
     check_result_type(call.result_type)
     shapes = {"out": call.result_shape} | {name: array.shape for name, array in arrays.items()}
-    kept = Request(formulator, values | stand_ins, options)  # a tracer must not outlive its trace
     result = jax.ShapeDtypeStruct(call.result_shape, call.result_type)
     step = buffer_callback(partial(_run, kept, shapes), result, vmap_method="expand_dims")
     return step(*arrays.values())

@@ -1,6 +1,8 @@
 """The products inside jax.jit and vmap."""
 
+import sys
 from functools import partial
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -105,3 +107,11 @@ def test_bad_arguments_are_refused_while_tracing(whole, gemm):
     ):
         with pytest.raises(pycutlass.Error, match=message):
             jax.jit(function).trace(a)
+
+
+def test_an_eager_call_works_with_a_jax_that_has_no_buffer_callback(whole, gemm, monkeypatch):
+    xla_call = import_module("pycutlass.ops.xla_call")  # the usual one, to be put back
+    monkeypatch.setitem(sys.modules, "jax.experimental.buffer_callback", None)
+    monkeypatch.delitem(sys.modules, xla_call.__name__)
+    a, b = whole(5, 32), whole(32, 16)
+    assert_equal(np.asarray(gemm(a, b)), np.asarray(a) @ np.asarray(b))
