@@ -18,6 +18,11 @@ def round_up(number: int, multiple: int) -> int:
     return ceil_div(number, multiple) * multiple
 
 
+def power_of_two_within(limit: int) -> int:
+    """The largest, and 1 at least."""
+    return 1 << max(limit, 1).bit_length() - 1
+
+
 def alignment_of(*byte_counts: int) -> int:
     """The largest power of two, up to 16, that divides them all."""
     return min(count & -count for count in (*byte_counts, WIDEST_ACCESS) if count)

@@ -114,7 +114,7 @@ def candidates_for(
     may_split = geometry.can_split and not in_one_order
     return _offered(
         forms,
-        tuple([spec.for_weight(*size) for spec in forms.direct]),
+        tuple([spec.for_weight(*size) for spec in forms.unsplit]),
         tuple([spec.for_weight(*size) for spec in forms.partial]) if may_split else (),
         # A patch needs several rows and columns of one matrix's tiles.
         may_place=signature.is_plain and geometry.matrices == 1 and geometry.n > _TALL_TILE,
@@ -125,7 +125,7 @@ def candidates_for(
 
 @dataclass(frozen=True, eq=False)
 class _Forms:
-    direct: list[Spec[Tiling]]
+    unsplit: list[Spec[Tiling]]
     partial: list[Spec[Tiling]]  # those with no cluster, storing split-K's partial sums
     turned: list[Spec[Tiling]]  # of the transposed product
 
@@ -133,14 +133,14 @@ class _Forms:
 @lru_cache(maxsize=64)
 def _offered(
     forms: _Forms,
-    direct: tuple[Spec[Tiling], ...],
+    unsplit: tuple[Spec[Tiling], ...],
     partial: tuple[Spec[Tiling], ...],
     may_place: bool,
     groups: int,
     swapped_rows: int,
 ) -> Candidates | None:
     """Layers of most sizes agree in these arguments, and so share one table."""
-    heights = {family: _heights(direct, family) for family in FAMILIES}
+    heights = {family: _heights(unsplit, family) for family in FAMILIES}
     swapped, found = swapped_rows > 0, []
 
     def offer(spec: Spec[Tiling], blocks_to_fill: int = 0) -> None:
@@ -154,7 +154,7 @@ def _offered(
         elif swapped_rows > shorter:
             found.append(Candidate(spec, True, False, blocks_to_fill))
 
-    for spec in direct:
+    for spec in unsplit:
         offer(spec)
     for spec in partial:
         sms = spec.device.sm_count
@@ -184,22 +184,22 @@ def _forms(
     tilings = TILED if searches_all else DEFAULT_TILINGS
     if signature.is_full_float32:
         tilings = (*(each for each in tilings if each.family == "simt"), *PARTS_TILINGS * in_parts)
-    direct = usable(signature, (tiling for tiling in tilings if family in (None, tiling.family)))
+    unsplit = usable(signature, (tiling for tiling in tilings if family in (None, tiling.family)))
     if signature.dtype in FLOAT8S or signature.is_weight_only:
         # simt converts each value, so it is a last resort
-        direct = [spec for spec in direct if spec.tiling.family != "simt"] or direct
-    if in_one_order and direct:
-        best = max((spec.tiling.family for spec in direct), key=FAMILIES.index)
-        direct = [
-            spec for spec in direct if spec.tiling.family == best and _sums_in_order(spec.tiling)
+        unsplit = [spec for spec in unsplit if spec.tiling.family != "simt"] or unsplit
+    if in_one_order and unsplit:
+        best = max((spec.tiling.family for spec in unsplit), key=FAMILIES.index)
+        unsplit = [
+            spec for spec in unsplit if spec.tiling.family == best and _sums_in_order(spec.tiling)
         ]
     sums = signature.for_partial_sums()
     partial = [
-        spec_of(spec.tiling, sums, device) for spec in direct if spec.tiling.cluster_blocks == 1
+        spec_of(spec.tiling, sums, device) for spec in unsplit if spec.tiling.cluster_blocks == 1
     ]
-    tall = [spec.tiling for spec in direct if is_tall(spec.tiling)]
+    tall = [spec.tiling for spec in unsplit if is_tall(spec.tiling)]
     turned = usable(signature.swapped(), tall) if signature.can_swap else []
-    return _Forms(direct, partial, [spec for spec in turned if spec.store_width == "tma_columns"])
+    return _Forms(unsplit, partial, [spec for spec in turned if spec.store_width == "tma_columns"])
 
 
 def _sums_in_order(tiling: Tiling) -> bool:

@@ -36,9 +36,9 @@ def chooser_for(
     if problem.is_complex:  # its rows are not those of its real product
         choice = choose(_real(problem), device, kernel)
         return lambda _: choice
-    signature, geometry = as_multiplied(problem)
     if _is_narrow(problem, kernel):
         return lambda _: Choice(NARROW)
+    signature, geometry = as_multiplied(problem)
     if kernel == NARROW.name:
         objection = objection_to_narrow(problem)
     elif kernel is None or kernel in FAMILIES:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pycutlass.model.kernel import Constant, Kernel, TypeName
 from pycutlass.model.types import accumulator_type
-from pycutlass.model.view import ceil_div
+from pycutlass.model.view import ceil_div, power_of_two_within
 from pycutlass.planning.signature import Layout
 from pycutlass.planning.spec import Spec
 from pycutlass.planning.tiling import DirectTiling
@@ -91,7 +91,7 @@ class DirectSpec(Spec[DirectTiling]):
             _MOST_MULTIPLIES // (tiling.m * tiling.thread_columns),
             _LONE_DEPTH if tiling.threads_along_k == 1 else 32,
         )
-        return max(1 << max(most, 1).bit_length() - 1, self.run)
+        return max(power_of_two_within(most), self.run)
 
     @property
     def store_run(self) -> int:

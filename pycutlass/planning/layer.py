@@ -7,6 +7,7 @@ import numpy as np
 
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.types import is_integer
+from pycutlass.model.view import round_up
 from pycutlass.planning.candidates import Candidates, candidates_for
 from pycutlass.planning.cost.traits import Array
 from pycutlass.planning.direct_candidates import direct_candidates_for
@@ -43,9 +44,11 @@ class Layer:
 
     def __init__(self, tiled: Candidates, direct: Candidates | None, geometry: Geometry) -> None:
         self._step = min(ROW_STEP, *(each.spec.tiling.m for each in tiled.members))
-        direct = direct and _few_direct(direct, tiled, geometry)
+        is_narrow = tiled.members[0].spec.tiling.converts_weights
+        losses = _losses(tiled, geometry, _DECODING_SAMPLES * is_narrow + _SAMPLES)
+        direct = direct and _few_direct(direct, geometry, losses[-len(_SAMPLES) :])
         room = MOST_PRODUCT_KERNELS - (_kernel_count(direct, geometry) if direct else 0)
-        self._offers = [_few_tiled(tiled, geometry, room), *filter(None, [direct])]
+        self._offers = [_few_tiled(tiled, losses, room), *filter(None, [direct])]
         self._members = [(each, i) for each in self._offers for i in range(len(each.members))]
         self._geometry = geometry
         self._pages: dict[int, tuple[bytes, bytes]] = {}
@@ -74,10 +77,10 @@ class Layer:
         ]
 
     def _new_page(self, number: int) -> tuple[bytes, bytes]:
-        rows = np.arange(1, _PAGE_STEPS + 1)
+        rows: Array = np.arange(1, _PAGE_STEPS + 1)
         rows = rows if number < 0 else self._step * (number * _PAGE_STEPS + rows)
         tiled, *direct = self._offers
-        estimates = [tiled.estimates(self._geometry, -(-rows // self._step) * self._step)]
+        estimates = [tiled.estimates(self._geometry, round_up(rows, self._step))]
         estimates += [each.estimates(self._geometry, rows) for each in direct]
         times, slices = map(np.hstack, zip(*estimates, strict=True))
         best = times.argmin(axis=1)
@@ -116,21 +119,18 @@ def _losses(offered: Candidates, geometry: Geometry, samples: Sequence[int]) -> 
     return np.log(np.minimum.reduceat(times, offered.kernel_starts, axis=1))
 
 
-def _few_tiled(offered: Candidates, geometry: Geometry, most: int) -> Candidates:
-    is_narrow = offered.members[0].spec.tiling.converts_weights
-    losses = _losses(offered, geometry, _DECODING_SAMPLES + _SAMPLES if is_narrow else _SAMPLES)
+def _few_tiled(offered: Candidates, losses: Array, most: int) -> Candidates:
     # The first is the best for the fewest rows without a split, which can serve any number.
     is_split = [offered.members[start].blocks_to_fill > 0 for start in offered.kernel_starts]
     first = int(np.where(is_split, np.inf, losses[0]).argmin())
     return offered.of_kernels([first, *_most_saving(losses, losses[:, [first]], most - 1)])
 
 
-def _few_direct(offered: Candidates, tiled: Candidates, geometry: Geometry) -> Candidates | None:
-    samples = _FEW_ROWS + _SAMPLES[::3]
-    reached = _losses(tiled, geometry, [max(m, ROW_STEP) for m in samples]).min(
-        axis=1, keepdims=True
-    )
-    losses = _losses(offered, geometry, samples)
+def _few_direct(offered: Candidates, geometry: Geometry, tiled_losses: Array) -> Candidates | None:
+    """`tiled_losses` are at `_SAMPLES`. Fewer rows cost those kernels as much as the first."""
+    losses = _losses(offered, geometry, _FEW_ROWS + _SAMPLES[::3])
+    samples = [0] * len(_FEW_ROWS) + [*range(0, len(_SAMPLES), 3)]
+    reached = tiled_losses[samples].min(axis=1, keepdims=True)
     if not _most_saving(losses, reached, 1, _FIRST_DIRECT_GAIN):
         return None
     return offered.of_kernels(

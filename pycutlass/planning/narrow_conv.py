@@ -8,7 +8,7 @@ from pycutlass.model.epilogue import Node, Operation
 from pycutlass.model.kernel import Constant, Kernel, TypeName
 from pycutlass.model.problem import Problem
 from pycutlass.model.types import accumulator_type
-from pycutlass.model.view import WIDEST_ACCESS, View, ceil_div, round_up
+from pycutlass.model.view import WIDEST_ACCESS, View, ceil_div, power_of_two_within, round_up
 from pycutlass.model.window import Window
 from pycutlass.planning.images import copied_filters, copied_image
 from pycutlass.planning.passes import Scratch
@@ -96,8 +96,7 @@ def _groups_of_a_thread(window: Window, filters: int) -> int:
     A wide filter's pixels are used more often, so a thread takes more of those and fewer channels.
     """
     room = WIDEST_GROUP // (1 + (window.filters.shape[3] > 3)) // max(window.channels, filters)
-    fitting = 1 << max(room, 1).bit_length() - 1
-    return min(max(fitting, 1 + filters % 2), window.image.shape[1])
+    return min(max(power_of_two_within(room), 1 + filters % 2), window.image.shape[1])
 
 
 def _segment_taps(window: Window, pixels: int, pixel_registers: int, multiplies: int) -> int:
@@ -136,7 +135,7 @@ def _step(problem: Problem) -> NarrowConvStep:
         2 * window.output[1] - 1,
         _MOST_PIXELS,
     )
-    pixels = 1 << max(fitting, 1).bit_length() - 1
+    pixels = power_of_two_within(fitting)
     taps = _segment_taps(window, pixels, pixel_registers, groups * channels * filters)
     runs, tile_n = _THREADS // across // 4 * 4, across * groups * filters
     segment_bytes = taps * channels * tile_n * sum_size

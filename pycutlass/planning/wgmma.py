@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pycutlass.model.kernel import Kernel
 from pycutlass.model.types import FLOAT64, is_integer
-from pycutlass.model.view import ceil_div
+from pycutlass.model.view import ceil_div, power_of_two_within
 from pycutlass.planning.signature import Layout
 from pycutlass.planning.spec import Spec, vector_bytes
 from pycutlass.planning.tiling import WgmmaTiling
@@ -146,7 +146,7 @@ class WgmmaSpec(Spec[WgmmaTiling]):
     def subtile_columns(self) -> int:
         """The width of what a warp stores at once: a power of two, of up to 128 bytes."""
         widest = 128 // self.signature.out_type.itemsize
-        return min(1 << (self.warp_columns.bit_length() - 1), widest)
+        return min(power_of_two_within(self.warp_columns), widest)
 
     @property
     def warp_columns(self) -> int:

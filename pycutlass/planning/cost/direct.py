@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pycutlass.model.device import DeviceInfo
+from pycutlass.planning.catalog import MOST_SLICES
 from pycutlass.planning.cost.constants import Constants
 from pycutlass.planning.cost.model import slowest
 from pycutlass.planning.cost.traits import LINE_BYTES, SCHEDULERS, Array
@@ -88,7 +89,7 @@ def direct_microseconds(
     down, across = np.ceil(rows / kernel.rows), np.ceil(columns / kernel.columns)
     tiles = down * across * layer.matrices
     steps = np.ceil(layer.k_bytes / (16 * kernel.threads_along_k))
-    wanted = np.floor(fill * kernel.tiles_per_block / tiles).clip(1, 256)
+    wanted = np.floor(fill * kernel.tiles_per_block / tiles).clip(1, MOST_SLICES)
     slices = np.ceil(steps / np.ceil(steps / wanted))
     passes = np.ceil(layer.k_bytes / slices / kernel.pass_bytes)
     blocks = np.ceil(np.ceil(tiles * slices / kernel.tiles_per_block) / device.sm_count)
