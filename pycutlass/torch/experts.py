@@ -38,8 +38,7 @@ class Stack(QuantizedLayer):
 
     def _quantize(self, weight: Any, parts: Parts) -> None:
         for expert, matrix in enumerate(weight):
-            own = Parts(*(None if each is None else each[expert] for each in parts))
-            rounding.fill(BY_NAME[self._scheme], own, matrix)
+            rounding.fill(BY_NAME[self._scheme], parts.of_expert(expert), matrix)
 
     def forward(self, rows: Any, ends: Any, experts: Any) -> Any:
         """The rows are sorted by expert, and `experts` has each one's."""

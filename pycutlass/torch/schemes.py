@@ -44,6 +44,10 @@ class Parts(NamedTuple):
     input_order: Any = None
     bias: Any = None
 
+    def of_expert(self, expert: int) -> "Parts":
+        """Views into a stack's."""
+        return Parts(*(None if each is None else each[expert] for each in self))
+
 
 @dataclass(frozen=True)
 class Scheme:
@@ -67,6 +71,10 @@ class Scheme:
     @property
     def codes(self) -> Any:
         return _BASES[self.base][0]
+
+    @property
+    def bits(self) -> int:
+        return 4 if self.codes == torch.uint8 else 8
 
     @property
     def input_codes(self) -> Any:

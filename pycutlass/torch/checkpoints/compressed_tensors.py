@@ -110,7 +110,7 @@ def _in_words(arguments: Mapping[str, Any]) -> str:
 
 
 def to_stored(tensors: Tensors, scheme: Scheme, shape: Shape) -> dict[str, Any]:
-    (outputs, inputs), bits = shape, 4 if scheme.codes == torch.uint8 else 8
+    (outputs, inputs), bits = shape, scheme.bits
 
     def from_signed(values: Any) -> Any:
         return (values + 8).to(torch.uint8) if bits == 4 else values
@@ -157,10 +157,9 @@ def to_stored(tensors: Tensors, scheme: Scheme, shape: Shape) -> dict[str, Any]:
 
 def from_stored(stored: Tensors, scheme: Scheme, shape: Shape) -> dict[str, Any]:
     """The inverse of `to_stored`, for a scheme that is not reordered."""
-    bits = 4 if scheme.codes == torch.uint8 else 8
 
     def words(values: Any) -> Any:
-        values = paired(values) if bits == 4 else values.view(torch.uint8) ^ 128
+        values = paired(values) if scheme.bits == 4 else values.view(torch.uint8) ^ 128
         return (
             pad(values, (0, -values.shape[1] % 4)).flatten().view(torch.int32).view(len(values), -1)
         )
@@ -170,7 +169,7 @@ def from_stored(stored: Tensors, scheme: Scheme, shape: Shape) -> dict[str, Any]
 
     tensors = {name: stored[name] for name in ("input_scale", "input_zero_point") if name in stored}
     tensors["weight_scale"] = by_output(stored["weight_scale"])
-    own = unpaired(stored[PAIRS]) if bits == 4 else stored[CODES[scheme.codes]]
+    own = unpaired(stored[PAIRS]) if scheme.bits == 4 else stored[CODES[scheme.codes]]
     if _layout_of(scheme) != "pack-quantized":
         return tensors | {"weight": own}
     if scheme.has_zero_points:
@@ -203,7 +202,7 @@ def config_for(targets: Mapping[Scheme, Sequence[str]], ignored: Sequence[str]) 
 
 def _group_for(scheme: Scheme) -> dict[str, Any]:
     kind = "float" if scheme.codes == torch.float8_e4m3fn else "int"
-    shared = {"type": kind, "num_bits": 4 if scheme.codes == torch.uint8 else 8}
+    shared = {"type": kind, "num_bits": scheme.bits}
     weights = shared | {"strategy": "channel", "symmetric": not scheme.has_zero_points}
     inputs = shared | {"strategy": "token", "dynamic": not scheme.is_static}
     inputs["symmetric"] = not scheme.has_input_zero_point

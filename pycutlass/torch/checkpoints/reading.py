@@ -103,8 +103,7 @@ class Reader:
                 f"{name}: the config has {len(wanted)} experts, but the files have {len(sources)}"
             )
         for source, tensors in zip(sources, self._read(sources), strict=True):
-            at = ... if source.expert is None else source.expert
-            parts = Parts(*(None if each is None else each[at] for each in whole))
+            parts = whole if source.expert is None else whole.of_expert(source.expert)
             with naming(source.name):
                 self._fill_part(layer, parts, source, tensors)
 
