@@ -10,7 +10,7 @@ from pycutlass.bench.case import Case, Matrix, block_fp8_layer, w4a16_layer, w8a
 from pycutlass.bench.conv_case import ConvCase
 from pycutlass.bench.grouped_case import GroupedCase
 from pycutlass.bench.packing import is_packed
-from pycutlass.bench.scientific_suites import SCIENTIFIC_SUITES
+from pycutlass.bench.scientific_suites import SCIENTIFIC_SUITES, plain_case, sweep
 from pycutlass.bench.suites import HOST_SUITE, SUITES
 from pycutlass.bench.workload import Workload
 from pycutlass.model.formulate.arguments import Formulator
@@ -31,6 +31,7 @@ from pycutlass.model.types import (
     INT32,
     UINT8,
     DType,
+    parse_type,
 )
 from pycutlass.model.view import Argument, Number, View
 
@@ -58,6 +59,7 @@ _DRAWS = {
     **{"float32": 30, "float64": 20, "conv": 110, "conv-f16": 30, "grouped": 90},
     **{"w4a16": 220, "w8a16": 70, "block-fp8": 110, "grouped-block-fp8": 20},
 }
+_ANY_DRAWS = 600
 # A transformer's width, the outputs of its fused Q, K and V, and its MLP's hidden size.
 _MODELS = (
     *((768, 2304, 3072), (1024, 3072, 4096), (1536, 2048, 8960), (2048, 3072, 8192)),
@@ -67,7 +69,10 @@ _MODELS = (
 
 
 class Work(NamedTuple):
-    """Or else "suite:NAME", with a place in that suite as its one size."""
+    """Its kind may be "suite:NAME", with a place in that suite as its one size.
+
+    Or it may be as in "any:float32:NT:tf32", with M, N, K and the batch.
+    """
 
     kind: str
     sizes: tuple[int, ...]
@@ -102,6 +107,10 @@ class Work(NamedTuple):
         sizes: Any = self.sizes
         if self.suite:
             return SUITES[self.suite][self.sizes[0]]
+        if self.kind.startswith("any:"):
+            _, dtype, layout, *tf32 = self.kind.split(":")
+            m, n, k, batch = sizes
+            return plain_case(parse_type("a", dtype), m, n, k, layout, batch, bool(tf32))
         if self.kind.startswith("grouped"):
             return replace(GroupedCase(*sizes), dtype=BFLOAT16 if self.kind == "grouped" else E4M3)
         if self.kind in _LAYERS:
@@ -121,6 +130,16 @@ def of_suites() -> Iterator[Work]:
             name != HOST_SUITE and name not in SCIENTIFIC_SUITES
         ):  # few of those are for tiled kernels
             yield from (Work(f"suite:{name}", (place,)) for place in range(len(cases)))
+
+
+def of_any_shape() -> Iterator[Work]:
+    """Drawn as the sweep's are, with another seed; and the suites of such shapes."""
+    for name in ("thin", "tiny-batch", "complex128"):
+        yield from (Work(f"suite:{name}", (place,)) for place in range(len(SUITES[name])))
+    for case in sweep(seed=1, problems=_ANY_DRAWS):
+        layout = "".join("T" if each.order == "column" else "N" for each in (case.a, case.b))
+        kind = f"any:{case.a.dtype.name}:{layout}" + ":tf32" * case.allow_tf32
+        yield Work(kind, (case.m, case.n, case.k, case.batch_count))
 
 
 def drawn(seed: int) -> Iterator[Work]:

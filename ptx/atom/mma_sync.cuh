@@ -8,6 +8,13 @@
 
 namespace pycutlass {
 
+// Any order of K serves if A and B agree. Of eight 16-byte chunks, a lane takes 0, 2, 5 or 7, and
+// in the second step the one beside it: that meets no bank twice in either layout.
+DEVICE int chunk_of_doubles(int step) {
+  const int place = isa::lane_index() % 4;
+  return (2 * place + place / 2) ^ step;
+}
+
 // `rows` of an operand for one step, as four registers for every 16 rows. Each register covers
 // half of those rows and half of the step's K; A and B want the quarters in different orders.
 template <class Layout, int rows, bool is_a>
@@ -72,13 +79,10 @@ struct MmaFragment {
     return is_same<T, tfloat32> ? isa::round_to_tf32(word) : word;
   }
 
-  // Any order of K serves if A and B agree. A lane takes two neighbours, from the 16-byte chunk
-  // 0, 2, 5 or 7 or the one beside it: that meets no bank twice in either layout.
   static DEVICE void load_doubles(double (&registers)[4], const char* tile, int first_row,
                                   int more_rows, int step) {
     static_assert(Layout::k == 16);
-    const int row = first_row + isa::lane_index() / 4, place = isa::lane_index() % 4;
-    const int k = 2 * ((2 * place + place / 2) ^ step);
+    const int row = first_row + isa::lane_index() / 4, k = 2 * chunk_of_doubles(step);
 #pragma unroll
     for (int quarter = 0; quarter < 4; ++quarter) {
       const int rows_on = more_rows + 8 * row_half(quarter);

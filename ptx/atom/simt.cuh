@@ -1,6 +1,7 @@
 // A thread-level tile on the ordinary cores: dp4a for 8-bit integers, FMA for floats.
 #pragma once
 #include "core/numeric.cuh"
+#include "core/runs.cuh"
 #include "core/shared_tile.cuh"
 #include "core/tile.cuh"
 #include "isa/dp4a.cuh"
@@ -54,7 +55,7 @@ struct SimtFragment {
         at[slot + 2 * half + 1][unit] = isa::permute_bytes(early, late, 0x7632);
       }
     } else {
-      const auto rows = isa::load_shared<Packed<T, Side::run>>(source);
+      const auto rows = load_shared_run<T, Side::run>(source);
 #pragma unroll
       for (int i = 0; i < Side::run; ++i) at[slot + i][unit] = widen_to<Unit>(rows.at[i]);
     }
@@ -67,7 +68,7 @@ class SimtAtom {
   using B = typename Config::B;
   // One load's worth of rows, where a line runs across them. K-major runs are the shortest that
   // the epilogue takes, which also spreads the padded lines over the banks.
-  static constexpr int load_run = sizeof(A) == 8 ? 2 : 4;
+  static constexpr int load_run = sizeof(A) >= 8 ? 2 : 4;
 
  public:
   using Accumulator = AccumulatorOf<A>;

@@ -1,5 +1,6 @@
 // Small arithmetic, and conversion between element types.
 #pragma once
+#include "core/complex.cuh"
 #include "isa/cvt.cuh"
 
 namespace pycutlass {
@@ -31,7 +32,11 @@ template <class T>
 inline constexpr bool is_narrow_float = is_float8<T> || is_one_of<T, float16, bfloat16>;
 
 template <class T>
-using AccumulatorOf = Choose<is_integer<T>, int32, Choose<is_same<T, double>, double, float>>;
+struct RealSum {
+  using Sum = Choose<is_integer<T>, int32, Choose<is_same<T, double>, double, float>>;
+};
+template <class T>
+using AccumulatorOf = typename Choose<is_complex<T>, T, RealSum<T>>::Sum;
 
 template <class Wide, class T>
 DEVICE Wide widen_to(T value) {

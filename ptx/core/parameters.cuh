@@ -109,6 +109,11 @@ struct BlockScales {
   Matrix a, weights[2], zero_points[2];
 };
 
+// The memory from an array's first byte to its last, gaps included.
+struct Span {
+  const char *begin, *end;
+};
+
 // A gated product has a second weight, a grouped one `groups` and a convolution `window`.
 struct MultistageParameters {
   Matrix a, weights[2];
@@ -118,6 +123,7 @@ struct MultistageParameters {
   SmRecord record;
   Groups groups;
   Window window;
+  Span readable[2];  // of A and of B, if they are shifted
 };
 
 // `edge` has a shorter box, for the last rows. See load/tma_stream.cuh.
@@ -197,11 +203,6 @@ struct ComplexParameters {
   ComplexNumber alpha, beta, offset;  // the last is a bias that is one number
   int32 other_is_conjugate, rows, work_items;
   Divisor columns, bands, inner_batches;
-};
-
-// The memory from an array's first byte to its last, gaps included.
-struct Span {
-  const char *begin, *end;
 };
 
 // For the passes that rearrange, add up or quantise one operand.

@@ -42,7 +42,12 @@ class SubtileStore {
   }
 
   DEVICE void write(int row, int column, Packed<Out, 2> pair) const {
-    isa::store_shared(address(buffer_, row, column * sizeof(Out)), pair);
+    if constexpr (sizeof(pair) <= 16) {
+      isa::store_shared(address(buffer_, row, column * sizeof(Out)), pair);
+    } else {
+      for (int i = 0; i < 2; ++i)
+        isa::store_shared(address(buffer_, row, (column + i) * sizeof(Out)), pair.at[i]);
+    }
   }
 
   // Only the wgmma family stores by TMA, so it has this instruction and that layout of

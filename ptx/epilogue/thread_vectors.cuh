@@ -37,7 +37,7 @@ struct ThreadVectors {
   OwnSlices<typename Config::Epilogue::Offsets, Config::tile_m> offsets;
 
   DEVICE ThreadVectors(const EpilogueParameters& epilogue, const Tile& tile) {
-    factors.load(epilogue.vectors, epilogue, tile);
+    if constexpr (decltype(factors)::count > 0) factors.load(epilogue.vectors, epilogue, tile);
     offsets.load(epilogue.vectors + factors.count, epilogue, tile);
   }
 };

@@ -30,7 +30,8 @@ class WarpEpilogue {
   static_assert(subtile_slots % Columns::run == 0 && Columns::run % 2 == 0);
 
   // As bits, so that two narrow results share a register.
-  using Subtile = isa::Bits<sizeof(Pair)>[subtile_pairs];
+  using PairBits = Choose<(sizeof(Pair) > 16), Pair, isa::Bits<sizeof(Pair)>>;
+  using Subtile = PairBits[subtile_pairs];
 
  public:
   DEVICE WarpEpilogue(const Atom& atom, const EpilogueParameters& parameters, const TensorMap* map,
@@ -106,7 +107,7 @@ class WarpEpilogue {
       const int column_slot = index % band_subtiles * subtile_slots + 2 * pair % subtile_slots;
       const int row = top(index) + row_of(pair), column = left(index) + column_of(pair);
       const bool exists = column_slot < Columns::slots;
-      subtile[pair] = isa::bit_cast<isa::Bits<sizeof(Pair)>>(
+      subtile[pair] = isa::bit_cast<PairBits>(
           exists ? arithmetic.finish(accumulators(row_slot, column_slot),
                                      accumulators(row_slot, column_slot + 1), row, column)
                  : Pair{});

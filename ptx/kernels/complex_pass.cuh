@@ -1,4 +1,4 @@
-// What a complex product needs before and after its real one: see planning/complex_form.py.
+// A complex product's epilogue, and the passes that make it real: see planning/complex_form.py.
 //
 //     target = alpha * source + beta * c + bias
 #pragma once
@@ -6,30 +6,6 @@
 #include "core/parameters.cuh"
 
 namespace pycutlass {
-
-template <class Real>
-struct alignas(2 * sizeof(Real)) Complex {
-  Real real, imaginary;
-
-  DEVICE Complex operator+(Complex other) const {
-    return {real + other.real, imaginary + other.imaginary};
-  }
-  // A real factor must not turn an infinity's other half into NaN.
-  DEVICE Complex operator*(Complex factor) const {
-    if (factor.imaginary == 0) return {real * factor.real, imaginary * factor.real};
-    return {real * factor.real - imaginary * factor.imaginary,
-            real * factor.imaginary + imaginary * factor.real};
-  }
-  DEVICE Complex conjugated_if(bool wanted) const {
-    return {real, wanted ? -imaginary : imaginary};
-  }
-  // Times i, or times -i.
-  DEVICE Complex turned(bool backwards) const {
-    return backwards ? Complex{imaginary, -real} : Complex{-imaginary, real};
-  }
-};
-using complex64 = Complex<float>;
-using complex128 = Complex<double>;
 
 // `halved` means that each row lies as two: one for the other operand's real parts, and one for its
 // imaginary parts.
@@ -96,7 +72,7 @@ struct ComplexPass {
   template <class T>
   static DEVICE Value load(const ComplexMatrix& from, Batch batch, int row, int column) {
     const T value = isa::load_global<T>(from.matrix.at(batch, row, column));
-    if constexpr (is_one_of<T, complex64, complex128>) {
+    if constexpr (is_complex<T>) {
       return Value{Real(value.real), Real(value.imaginary)}.conjugated_if(from.is_conjugate);
     } else {
       return {widen_to<Real>(value), 0};

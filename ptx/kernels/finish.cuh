@@ -1,6 +1,7 @@
 // Adds split-K's partial sums, always in the same order, and applies the epilogue. With no slices
 // it is the whole of a product over an empty K.
 #pragma once
+#include "core/runs.cuh"
 #include "epilogue/arithmetic.cuh"
 #include "schedule/raster.cuh"
 
@@ -55,13 +56,11 @@ struct Finish {
 #pragma unroll
       for (int i = 0; i < slices_at_once; ++i) {
         if (first + i < parameters.slices)
-          pairs[i] =
-              isa::load_global<Packed<Accumulator, 2>>(source + (first + i) * partial.outer_stride);
+          pairs[i] = load_global_run<Accumulator, 2>(source + (first + i) * partial.outer_stride);
       }
 #pragma unroll
       for (const auto& pair : pairs) {
-        for (int i = 0; i < 2; ++i)
-          sums.at[i] = multiply_add(pair.at[i], Accumulator(1), sums.at[i]);
+        for (int i = 0; i < 2; ++i) sums.at[i] = add(sums.at[i], pair.at[i]);
       }
     }
     return sums;

@@ -1,11 +1,13 @@
 // The simt and mma families: one tile a block, through the cp.async ring.
 #pragma once
 #include "atom/block_scaled.cuh"
+#include "atom/complex_mma.cuh"
 #include "atom/parts_mma.cuh"
 #include "atom/simt.cuh"
 #include "epilogue/redo_by_fma.cuh"
 #include "epilogue/warp_epilogue.cuh"
 #include "kernels/one_tile.cuh"
+#include "load/shifted_stream.cuh"
 #include "load/strided_stream.cuh"
 #include "load/window_stream.cuh"
 #include "mainloop/multistage.cuh"
@@ -22,9 +24,13 @@ struct MultistageGemm {
 
   using LayoutA = typename Atom::LayoutA;
   using LayoutB = typename Atom::LayoutB;
+  static constexpr bool shifts_a = Config::a_copy_bytes < 4, shifts_b = Config::b_copy_bytes < 4;
   using StreamA = Choose<Config::windowed, WindowStream<LayoutA, threads, Config::a_copy_bytes>,
-                         StridedStream<LayoutA, threads, Config::a_copy_bytes>>;
-  using StreamB = StridedStream<LayoutB, threads, Config::b_copy_bytes, Config::weights>;
+                         Choose<shifts_a, ShiftedStream<LayoutA, threads>,
+                                StridedStream<LayoutA, threads, Config::a_copy_bytes>>>;
+  using StreamB = Choose<shifts_b, ShiftedStream<LayoutB, threads>,
+                         StridedStream<LayoutB, threads, Config::b_copy_bytes, Config::weights>>;
+  static_assert(Config::stages == 2 || !(shifts_a || shifts_b));
   using Streams = StageStreams<Config, Atom, StreamA, StreamB, threads>;
   static_assert(Config::stages * Streams::stage_bytes <= Config::shared_bytes);
 
@@ -45,14 +51,22 @@ struct MultistageGemm {
     const int rows = Config::grouped ? tile.row_end : parameters.epilogue.m;
     if constexpr (Config::windowed) {
       return {parameters.a, parameters.window, tile, rows};
+    } else if constexpr (shifts_a) {
+      return {parameters.a, tile.batch, tile.row, rows, tile.k_begin, parameters.readable[0]};
     } else {
       return {parameters.a, tile.batch, tile.row, rows, tile.k_begin};
     }
   }
 
   static DEVICE StreamB stream_b(const Parameters& parameters, const Tile& tile) {
-    const Matrix& b = StreamB::own_matrix() ? parameters.weights[1] : parameters.weights[0];
-    return {b, tile.batch, tile.column, parameters.epilogue.n, tile.k_begin};
+    const int n = parameters.epilogue.n;
+    if constexpr (shifts_b) {
+      return {parameters.weights[0], tile.batch, tile.column, n, tile.k_begin,
+              parameters.readable[1]};
+    } else {
+      const Matrix& b = StreamB::own_matrix() ? parameters.weights[1] : parameters.weights[0];
+      return {b, tile.batch, tile.column, n, tile.k_begin};
+    }
   }
 
   static DEVICE void run_tile(const Parameters& parameters, const Tile& tile) {
@@ -83,7 +97,9 @@ struct MultistageGemm {
 template <class Config>
 using SimtGemm = MultistageGemm<Config, SimtAtom<Config>>;
 template <class Config>
-using MmaGemm =
-    MultistageGemm<Config, Choose<Config::in_parts, PartsMmaAtom<Config>, MmaAtom<Config>>>;
+using MmaGemm = MultistageGemm<
+    Config,
+    Choose<Config::in_parts, PartsMmaAtom<Config>,
+           Choose<is_complex<typename Config::A>, ComplexMmaAtom<Config>, MmaAtom<Config>>>>;
 
 }  // namespace pycutlass

@@ -15,7 +15,7 @@ struct StageStreams {
   ScaleStream<Config, threads> scales;
   int k;
 
-  DEVICE void fetch_partial(char* stage, int tiles_ahead, int k_left) const {
+  DEVICE void fetch_partial(char* stage, int tiles_ahead, int k_left) {
     a.fetch_partial(stage, tiles_ahead, k_left);
     b.fetch_partial(stage + b_at, tiles_ahead, k_left);
     scales.fetch(stage + scales_at, k + tiles_ahead * Config::tile_k);
@@ -26,6 +26,11 @@ struct StageStreams {
     if (part < parts - 1) return;
     if (wanted) scales.fetch(stage + scales_at, k);
     k += Config::tile_k;
+  }
+  // Only a stream that comes through registers needs it, and that has just two stages.
+  DEVICE void land(char* stage, int k_left) const {
+    if constexpr (requires { a.land(stage, k_left); }) a.land(stage, k_left);
+    if constexpr (requires { b.land(stage, k_left); }) b.land(stage + b_at, k_left);
   }
 };
 
@@ -40,7 +45,8 @@ DEVICE void run_multistage(Atom& atom, Streams& streams, char* ring, int k_lengt
 
   // The last tile of K, the only one that may be partial, goes first. The others need no K test.
   const int whole_tiles = (k_length - 1) / tile_k;
-  streams.fetch_partial(ring, whole_tiles, k_length - whole_tiles * tile_k);
+  const int last_k = k_length - whole_tiles * tile_k;
+  streams.fetch_partial(ring, whole_tiles, last_k);
   isa::cp_async_commit_group();
 #pragma unroll
   for (int stage = 1; stage < stages - 1; ++stage) {
@@ -49,6 +55,7 @@ DEVICE void run_multistage(Atom& atom, Streams& streams, char* ring, int k_lengt
   }
 
   meanwhile();
+  streams.land(ring, last_k);
   isa::cp_async_wait_group<stages - 2>();
   isa::sync_block();
   int reading = 0, filling = (stages - 1) * stage_bytes;
@@ -60,6 +67,7 @@ DEVICE void run_multistage(Atom& atom, Streams& streams, char* ring, int k_lengt
 #pragma unroll
     for (int step = 0; step < steps; ++step) {
       if (step == steps - 1) {
+        if (tiles_left > 0) streams.land(ring + filling, tile_k);
         // Past this barrier the next stage has landed, and nobody reads this one any more.
         isa::cp_async_commit_group();
         isa::cp_async_wait_group<stages - 2>();

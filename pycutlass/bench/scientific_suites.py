@@ -18,7 +18,7 @@ _LONGEST_SIDE, _LARGEST_BATCH = 2**16, 2**16
 _MOST_OPERATIONS, _MOST_BYTES = 2**38, 2**30  # so that the sweep takes minutes
 
 
-def _case(
+def plain_case(
     dtype: DType, m: int, n: int, k: int, layout: str = "NN", batch: int = 1, tf32: bool = False
 ) -> Case:
     """In `layout`, N is row-major and T is transposed."""
@@ -33,47 +33,47 @@ def _drawn(random: Random) -> Case:
     m, n, k = (round(_LONGEST_SIDE ** random.random()) for _ in range(3))
     layout = _LAYOUTS[int(len(_LAYOUTS) * random.random())]
     batch = round(_LARGEST_BATCH ** max(2 * random.random() - 1, 0))
-    return _case(dtype, m, n, k, layout, batch, dtype == FLOAT32 and random.random() < 1 / 3)
+    return plain_case(dtype, m, n, k, layout, batch, dtype == FLOAT32 and random.random() < 1 / 3)
 
 
-def sweep(seed: int = _SWEEP_SEED) -> tuple[Case, ...]:
+def sweep(seed: int = _SWEEP_SEED, problems: int = _SWEPT_PROBLEMS) -> tuple[Case, ...]:
     random = Random(seed)
     cases = (_drawn(random) for _ in count())
     fitting = (
         c for c in cases if c.operations <= _MOST_OPERATIONS and c.matrix_bytes <= _MOST_BYTES
     )
-    return tuple(islice(fitting, _SWEPT_PROBLEMS))
+    return tuple(islice(fitting, problems))
 
 
 SCIENTIFIC_SUITES: dict[str, tuple[Workload, ...]] = {
     "float32-layouts": tuple(
-        _case(FLOAT32, side, side, side, layout)
+        plain_case(FLOAT32, side, side, side, layout)
         for side in (2048, 4096, 8192)
         for layout in _LAYOUTS
     ),
-    **{dtype.name: (_case(dtype, 4096, 4096, 4096),) for dtype in types.COMPLEXES},
+    **{dtype.name: (plain_case(dtype, 4096, 4096, 4096),) for dtype in types.COMPLEXES},
     "tiny-batch": (
-        _case(FLOAT32, 3, 3, 3, batch=10**5),
-        _case(FLOAT32, 4, 4, 4, batch=65_536),
-        _case(FLOAT32, 16, 16, 16, batch=8192),
-        _case(FLOAT32, 3, 1, 3, batch=10**6),
-        _case(BFLOAT16, 4, 4, 4, batch=65_536),
-        _case(BFLOAT16, 49, 49, 32, batch=6144),
-        _case(FLOAT64, 3, 3, 3, batch=10**6),
+        plain_case(FLOAT32, 3, 3, 3, batch=10**5),
+        plain_case(FLOAT32, 4, 4, 4, batch=65_536),
+        plain_case(FLOAT32, 16, 16, 16, batch=8192),
+        plain_case(FLOAT32, 3, 1, 3, batch=10**6),
+        plain_case(BFLOAT16, 4, 4, 4, batch=65_536),
+        plain_case(BFLOAT16, 49, 49, 32, batch=6144),
+        plain_case(FLOAT64, 3, 3, 3, batch=10**6),
     ),
     "thin": (
-        _case(FLOAT32, 1, 1, 10**6),
-        _case(FLOAT64, 1, 1, 2**24),
-        _case(FLOAT32, 1, 4096, 4096, "NT"),
-        _case(FLOAT32, 16, 4096, 4096, "NT"),
-        _case(FLOAT32, 4096, 10, 512, "NT"),
-        _case(FLOAT32, 64, 4096, 4096),
-        _case(FLOAT32, 64, 4096, 4096, tf32=True),
-        _case(FLOAT32, 1760, 16, 1760),
-        _case(FLOAT32, 10**6, 3, 3),
-        _case(FLOAT64, 10**6, 3, 3),
-        _case(BFLOAT16, 1, 4097, 4097, "NT"),
-        _case(BFLOAT16, 1, 50_257, 768),
+        plain_case(FLOAT32, 1, 1, 10**6),
+        plain_case(FLOAT64, 1, 1, 2**24),
+        plain_case(FLOAT32, 1, 4096, 4096, "NT"),
+        plain_case(FLOAT32, 16, 4096, 4096, "NT"),
+        plain_case(FLOAT32, 4096, 10, 512, "NT"),
+        plain_case(FLOAT32, 64, 4096, 4096),
+        plain_case(FLOAT32, 64, 4096, 4096, tf32=True),
+        plain_case(FLOAT32, 1760, 16, 1760),
+        plain_case(FLOAT32, 10**6, 3, 3),
+        plain_case(FLOAT64, 10**6, 3, 3),
+        plain_case(BFLOAT16, 1, 4097, 4097, "NT"),
+        plain_case(BFLOAT16, 1, 50_257, 768),
     ),
     "narrow-conv": tuple(
         ConvCase(batch, channels, side, channels, taps, 1, FLOAT16, groups, bare=True)

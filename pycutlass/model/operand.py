@@ -26,10 +26,16 @@ class Format(NamedTuple):
     stored: DType
     multiplies_as: str  # a type of ptx/isa/types.cuh, if tensor cores do the work
     blocks: Blocks | None = None
+    is_conjugate: bool = False
 
     @classmethod
     def of(cls, stored: DType, allow_tf32: bool = False) -> "Format":
         return cls(stored, "tfloat32" if allow_tf32 and stored == FLOAT32 else stored.name)
+
+    @property
+    def element(self) -> str:
+        """The C++ type of what is stored."""
+        return f"Conjugate<{self.stored.name}>" if self.is_conjugate else self.stored.name
 
     @property
     def bits(self) -> int:

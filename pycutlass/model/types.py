@@ -23,7 +23,7 @@ NIBBLES = (INT4, UINT4)  # only `pack` makes them, two to a byte
 HALVES = (FLOAT16, BFLOAT16)
 BYTE_INTEGERS: tuple[DType, ...] = (INT8, UINT8)
 FLOAT8S = (E4M3, E5M2)
-COMPLEXES: tuple[DType, ...] = (COMPLEX64, COMPLEX128)  # only gemm takes them, as real products
+COMPLEXES: tuple[DType, ...] = (COMPLEX64, COMPLEX128)  # only gemm takes them
 NARROW_WEIGHTS = (*NIBBLES, *BYTE_INTEGERS, *FLOAT8S)
 INPUT_TYPES: tuple[DType, ...] = (*BYTE_INTEGERS, FLOAT16, BFLOAT16, *FLOAT8S, FLOAT32, FLOAT64)
 RESULT_TYPES: tuple[DType, ...] = (INT32, *INPUT_TYPES)
@@ -49,7 +49,7 @@ def real_type(dtype: DType) -> DType:
 
 
 def accumulator_type(dtype: DType) -> DType:
-    return INT32 if is_integer(dtype) else FLOAT64 if dtype == FLOAT64 else FLOAT32
+    return INT32 if is_integer(dtype) else dtype if dtype.itemsize >= 4 else FLOAT32
 
 
 def list_names(dtypes: Iterable[DType]) -> str:

@@ -160,7 +160,7 @@ def lowering_for_any_rows(
         lowering = Lowering(names, descriptions, Options(*options), formulator)
     except Error:
         return None
-    # How a complex product is made real depends on its rows.
+    # The form in which a complex product runs depends on its rows.
     return lowering if len(lowering.result.shape) == 2 and not lowering.problem.is_complex else None
 
 

@@ -41,15 +41,22 @@ def _wgmma(
     ]
 
 
+_THIN = (
+    MultistageTiling("mma", 128, 32, 128, 32, 32),
+    MultistageTiling("mma", 32, 128, 128, 32, 32),
+    MultistageTiling("mma", 64, 32, 128, 32, 16),
+)
 _OF_ONE_WIDTH: tuple[Tiling, ...] = (
     MultistageTiling("simt", 128, 128, 32, 64, 32),
     MultistageTiling("simt", 64, 64, 64, 32, 32),
     MultistageTiling("simt", 32, 64, 128, 32, 16),
+    MultistageTiling("simt", 64, 32, 128, 32, 16),
     MultistageTiling("mma", 128, 128, 128, 64, 64),
     MultistageTiling("mma", 128, 64, 128, 32, 32),
     MultistageTiling("mma", 128, 64, 64, 64, 32),
     MultistageTiling("mma", 64, 64, 128, 32, 32),
     MultistageTiling("mma", 32, 64, 128, 32, 16),
+    *_THIN,
     *_wgmma("solo", 16, (32, 48, 64, 80, 112, 128), _ALONE, k_bytes=256),
     *_wgmma("solo", 32, (32, 48, 64, 80, 96), _ALONE, k_bytes=256),
     *_wgmma("solo", 64, (32, 48), _ALONE, k_bytes=256),
@@ -167,6 +174,7 @@ PARTS_TILINGS: tuple[Tiling, ...] = (
     MultistageTiling("mma", 128, 64, 128, 64, 32),
     MultistageTiling("mma", 64, 64, 128, 32, 32),
     MultistageTiling("mma", 32, 64, 128, 32, 16),
+    *_THIN,
     *_wgmma("cooperative", 128, (64, 96, 128), _ALONE, k_bytes=256),
     *_wgmma("cooperative", 128, (112, 128, 144), _PAIRS[:1], k_bytes=256),
 )

@@ -1,7 +1,9 @@
 """Which kernel does a problem: the layer's own, or the one that was named."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import groupby
 from operator import itemgetter
 
 import numpy as np
@@ -15,7 +17,9 @@ from pycutlass.model.types import DType
 from pycutlass.model.view import Packing, View
 from pycutlass.planning.candidates import candidates_for
 from pycutlass.planning.catalog import TILINGS, parse_choice, spec_of
-from pycutlass.planning.complex_form import real_form
+from pycutlass.planning.complex_form import is_made_real, native_form, real_form
+from pycutlass.planning.cost.constants import FITTED
+from pycutlass.planning.cost.model import pass_microseconds
 from pycutlass.planning.direct_candidates import direct_candidates_for
 from pycutlass.planning.float_parts import LONGEST_K_BYTES, PartsSpec
 from pycutlass.planning.geometry import Geometry, rows_of
@@ -33,9 +37,44 @@ def chooser_for(
     problem: Problem, device: DeviceInfo, kernel: str | None, batch_invariant: bool = False
 ) -> Chooser:
     """`kernel` is gemm's argument: nothing, a family or a name."""
-    if problem.is_complex:  # its rows are not those of its real product
-        choice = choose(_real(problem), device, kernel)
+    if problem.is_complex:  # its rows may not be those of the product that runs
+        choice = _complex_choice(problem, device, kernel)
         return lambda _: choice
+    return _bare_chooser(problem, device, kernel, batch_invariant)
+
+
+def _complex_choice(problem: Problem, device: DeviceInfo, kernel: str | None) -> Choice:
+    if kernel is not None:
+        family = kernel if kernel in FAMILIES else parse_choice(kernel).tiling.family
+        bare = multiplied(problem, family)[0]
+        return _bare_chooser(bare, device, kernel)(bare.m)
+    priced = []
+    for bare, passes, families in _forms(problem, device):
+        layer = layer_for(*as_multiplied(bare), device, None, False)
+        if layer and (choice := layer.choice_for(bare.m or 1)).tiling.family in families:
+            priced.append((layer.microseconds(bare.m or 1) + passes, choice))
+    return min(priced, key=itemgetter(0))[1]
+
+
+def multiplied(problem: Problem, family: str) -> tuple[Problem, int, int]:
+    """What that family's kernels get, and the launches and bytes of a complex product's passes."""
+    if not problem.is_complex:
+        return problem, 0, 0
+    form = (real_form if is_made_real(problem, family) else native_form)(problem, Scratch())
+    return form.problem, len(form.passes), form.moved_bytes
+
+
+def _forms(problem: Problem, device: DeviceInfo) -> Iterator[tuple[Problem, float, list[str]]]:
+    """Each product that may run for it, its passes' microseconds, and the families that take it."""
+    for _, group in groupby(FAMILIES, partial(is_made_real, problem)):
+        families = [*group]
+        bare, *passes = multiplied(problem, families[0])
+        yield bare, pass_microseconds(FITTED, *passes, device), families
+
+
+def _bare_chooser(
+    problem: Problem, device: DeviceInfo, kernel: str | None, batch_invariant: bool = False
+) -> Chooser:
     if _is_narrow(problem, kernel):
         return lambda _: Choice(NARROW)
     signature, geometry = as_multiplied(problem)
@@ -76,19 +115,29 @@ def choose(problem: Problem, device: DeviceInfo, kernel: str | None) -> Choice:
 
 def rank(problem: Problem, device: DeviceInfo) -> list[Choice]:
     """Every sensible choice among all the listed tilings, the likely fastest first."""
-    problem = _real(problem) if problem.is_complex else problem
+    return [Choice(NARROW)] * _is_narrow(problem, None) + [*estimates(problem, device)]
+
+
+def estimates(problem: Problem, device: DeviceInfo) -> dict[Choice, float]:
+    """In microseconds, the least first."""
+    priced = [
+        (choice, time + passes)
+        for bare, passes, families in _forms(problem, device)
+        for time, choice in _priced(bare, device)
+        if choice.tiling.family in families
+    ]
+    return dict(sorted(priced, key=itemgetter(1)))
+
+
+def _priced(problem: Problem, device: DeviceInfo) -> Iterator[tuple[float, Choice]]:
     signature, geometry = as_multiplied(problem)
-    candidates = candidates_for(signature, geometry, device, searches_all=True)
-    assert candidates, "simt can do any product"
-    priced = []
+    tiled = candidates_for(signature, geometry, device, searches_all=True)
     for offer in filter(
-        None, (candidates, direct_candidates_for(signature, geometry.can_split, device))
+        None, (tiled, direct_candidates_for(signature, geometry.can_split, device))
     ):
         (times,), (slices,) = offer.estimates(geometry, [rows_of(problem) or 1])
-        offered = np.flatnonzero(np.isfinite(times)).tolist()
-        priced += [(times[index], offer.choice(index, int(slices[index]))) for index in offered]
-    ranked = dict.fromkeys(choice for _, choice in sorted(priced, key=itemgetter(0)))
-    return [Choice(NARROW)] * _is_narrow(problem, None) + [*ranked]
+        for index in np.flatnonzero(np.isfinite(times)).tolist():
+            yield times[index], offer.choice(index, int(slices[index]))
 
 
 def objection_to_type(
@@ -107,7 +156,8 @@ def objection_to_type(
     b = View.dense("b", dtype if weight is None else weight, (1024, 1024))
     operands = {"a": View.dense("a", dtype, b.shape), "b": replace(b, packing=Packing())}
     options = Options(allow_tf32=opt_in == "allow_tf32", fast_accum=opt_in == "fast_accum")
-    signature = Signature.of(formulate(operands, options)[0].simplified())
+    problem = formulate(operands, options)[0].simplified()
+    signature = Signature.of(multiplied(problem, tiling.family)[0])
     return spec_of(tiling, signature, device).objection
 
 
@@ -116,10 +166,6 @@ def as_multiplied(problem: Problem) -> tuple[Signature, Geometry]:
     problem = lay_out(problem, Scratch())[0] if problem.a.window else problem
     n, k_bytes, matrices, *rest = Geometry.of(problem)
     return Signature.of(problem), Geometry._make((n or 1, k_bytes or 1, matrices or 1, *rest))
-
-
-def _real(problem: Problem) -> Problem:
-    return real_form(problem, Scratch()).problem
 
 
 def _is_narrow(problem: Problem, kernel: str | None) -> bool:

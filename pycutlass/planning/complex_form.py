@@ -1,9 +1,11 @@
-"""A complex product as one real product, with passes around it: see kernels/complex_pass.cuh.
+"""A complex product as one bare product, with passes around it: see kernels/complex_pass.cuh.
 
-One operand, X, is read where it lies as real numbers, and the other is Y. If X runs along K, its
-real and imaginary parts take turns there, and each of Y's rows is written out as two: y and i y,
-conjugated. The real product is then the complex one. If X runs along its rows, they take turns as
-rows, and so do Y's. The real product then has all four products of parts, which a pass adds up.
+Most kernels multiply complex values as they are. For complex64 on the tensor cores, the product is
+made real. One operand, X, is then read where it lies as real numbers, and the other is Y. If X runs
+along K, its real and imaginary parts take turns there, and each of Y's rows is written out as two:
+y and i y, conjugated. The real product is then the complex one. If X runs along its rows, they take
+turns as rows, and so do Y's. The real product then has all four products of parts, which a pass
+adds up.
 """
 
 from collections.abc import Collection, Mapping
@@ -13,9 +15,9 @@ from typing import NamedTuple
 
 from pycutlass.model.epilogue import Source
 from pycutlass.model.kernel import Constant, Kernel, TypeName
-from pycutlass.model.operand import Operand
+from pycutlass.model.operand import Format, Operand
 from pycutlass.model.problem import Problem
-from pycutlass.model.types import DType, real_type
+from pycutlass.model.types import COMPLEX64, DType, real_type
 from pycutlass.model.view import View
 from pycutlass.planning.passes import Scratch
 from pycutlass.planning.signature import bare_epilogue
@@ -24,24 +26,49 @@ from pycutlass.planning.steps import ComplexStep, Step
 _THREADS, _THREAD_ROWS = 256, 4
 
 
-class RealForm(NamedTuple):
+class ComplexForm(NamedTuple):
     before: list[Step]
     problem: Problem
     after: list[Step]
 
+    @property
+    def passes(self) -> list[Step]:
+        return self.before + self.after
 
-def real_form(problem: Problem, scratch: Scratch, overwritten: Collection[str] = ()) -> RealForm:
-    """In whichever way moves the fewest values. If K is 0, the real problem is not to be run."""
+    @property
+    def moved_bytes(self) -> int:
+        """By its passes."""
+        steps = (step for step in self.passes if isinstance(step, ComplexStep))
+        return sum(len(view.span) for step in steps for view in step.views.values())
+
+
+def is_made_real(problem: Problem, family: str) -> bool:
+    return problem.out.dtype == COMPLEX64 and family != "simt"
+
+
+def native_form(
+    problem: Problem, scratch: Scratch, overwritten: Collection[str] = ()
+) -> ComplexForm:
+    """If K is 0, its problem is not to be run, and nor is a real form's."""
+    passes, out = _Passes(scratch, problem.out.dtype), problem.out
+    sources = passes.safe_sources(problem, overwritten)
+    a, b = (
+        Operand(view, Format(view.dtype, view.dtype.name, is_conjugate=view.is_conjugate))
+        for view in (problem.a.view, problem.b.view)
+    )
+    sums = out if _is_bare(problem) else scratch.take(out.dtype, out.shape)
+    after = [] if sums is out else _steps(sums if problem.k else None, out, sources)
+    bare = Problem(a, (b,), replace(sums, is_padded=False), bare_epilogue(out.dtype))
+    return ComplexForm(passes.steps, bare, after)
+
+
+def real_form(problem: Problem, scratch: Scratch, overwritten: Collection[str] = ()) -> ComplexForm:
+    """In whichever way moves the fewest values."""
     ways = product((problem, problem.swapped()), (False, True))
     problem, by_rows = min(ways, key=lambda way: _values_moved(*way))
     passes = _Passes(scratch, problem.out.dtype)
     x, y, out = problem.a.view, problem.b.view, problem.out
-    sources = {
-        name: source.with_view(
-            lambda view: passes.copied(view) if view.slot in overwritten else view
-        )
-        for name, source in problem.epilogue.sources.items()
-    }
+    sources = passes.safe_sources(problem, overwritten)
     if by_rows:
         y = y if _runs_along(y, -2) else passes.copied(y.transposed()).transposed()
         a, b = (_as_real(each.transposed()).transposed() for each in (x, y))
@@ -55,18 +82,20 @@ def real_form(problem: Problem, scratch: Scratch, overwritten: Collection[str] =
     after = [] if sums is out else _steps(source, out, sources, x.is_conjugate)
     form, sums = problem.a.format, _as_real(replace(sums, is_padded=False))
     real = Problem(Operand(a, form), (Operand(b, form),), sums, bare_epilogue(sums.dtype))
-    return RealForm(passes.steps, real, after)
+    return ComplexForm(passes.steps, real, after)
 
 
 def _runs_along(view: View, axis: int) -> bool:
     return view.shape[axis] == 1 or view.strides[axis] == view.dtype.itemsize
 
 
+def _is_bare(problem: Problem) -> bool:
+    return problem.k > 0 and not (problem.epilogue.sources or problem.out.is_conjugate)
+
+
 def _is_direct(problem: Problem) -> bool:
     """Whether the real product can store the result itself."""
-    out = problem.out
-    is_bare = not (problem.epilogue.sources or out.is_conjugate)
-    return is_bare and problem.k > 0 and _runs_along(out, -1)
+    return _is_bare(problem) and _runs_along(problem.out, -1)
 
 
 def _values_moved(problem: Problem, by_rows: bool) -> float:
@@ -94,6 +123,12 @@ class _Passes:
     def __init__(self, scratch: Scratch, dtype: DType) -> None:
         self._scratch, self._dtype = scratch, dtype
         self.steps: list[Step] = []
+
+    def safe_sources(self, problem: Problem, overwritten: Collection[str]) -> Mapping[str, Source]:
+        epilogue = problem.epilogue
+        return epilogue.with_views(
+            lambda view: self.copied(view) if view.slot in overwritten else view
+        ).sources
 
     def copied(self, view: View) -> View:
         source = view.without_repeats(kept=2)

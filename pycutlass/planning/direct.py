@@ -36,7 +36,7 @@ class DirectSpec(Spec[DirectTiling]):
 
     @property
     def is_avoided(self) -> bool:
-        return self._sum_bytes > 128
+        return self._sum_bytes > 128 and self.tiling.m > 4
 
     def can_read(self, layout: Layout, lines: int) -> bool:
         return True
@@ -102,8 +102,8 @@ class DirectSpec(Spec[DirectTiling]):
     def kernel(self) -> Kernel:
         signature, tiling, (a, b) = self.signature, self.tiling, self.loads
         constants: dict[str, Constant] = {
-            "A": TypeName(signature.formats[0].stored.name),
-            "B": TypeName(signature.formats[1].stored.name),
+            "A": TypeName(signature.formats[0].element),
+            "B": TypeName(signature.formats[1].element),
             "Out": TypeName(signature.out_type.name),
             "Epilogue": signature.epilogue,
             "tile_m": tiling.m,

@@ -76,13 +76,20 @@ class Layer:
             if offer.members[start].kernel_key not in kernels
         ]
 
-    def _new_page(self, number: int) -> tuple[bytes, bytes]:
-        rows: Array = np.arange(1, _PAGE_STEPS + 1)
-        rows = rows if number < 0 else self._step * (number * _PAGE_STEPS + rows)
+    def microseconds(self, rows: int) -> float:
+        return float(self._estimates(np.array([rows]))[0].min())
+
+    def _estimates(self, rows: Array) -> tuple[Array, Array]:
         tiled, *direct = self._offers
         estimates = [tiled.estimates(self._geometry, round_up(rows, self._step))]
         estimates += [each.estimates(self._geometry, rows) for each in direct]
         times, slices = map(np.hstack, zip(*estimates, strict=True))
+        return times, slices
+
+    def _new_page(self, number: int) -> tuple[bytes, bytes]:
+        rows: Array = np.arange(1, _PAGE_STEPS + 1)
+        rows = rows if number < 0 else self._step * (number * _PAGE_STEPS + rows)
+        times, slices = self._estimates(rows)
         best = times.argmin(axis=1)
         more_slices = slices[np.arange(_PAGE_STEPS), best] - 1
         if len(self._pages) >= _MOST_PAGES:

@@ -1,14 +1,19 @@
 """The simt and mma families' rules: see ptx/kernels/multistage_gemm.cuh."""
 
 from functools import cached_property
+from itertools import compress
 
 from pycutlass.model.kernel import Constant, Kernel
-from pycutlass.model.types import FLOAT8S, FLOAT64, accumulator_type, is_integer
+from pycutlass.model.types import COMPLEX64, COMPLEX128, FLOAT8S, accumulator_type, is_integer
+from pycutlass.model.view import WIDEST_ACCESS
 from pycutlass.planning.signature import Layout
 from pycutlass.planning.spec import Spec, vector_bytes
 from pycutlass.planning.tiling import MultistageTiling
 
 _REGISTERS_PER_SM = 65536
+_NARROWEST_CP_ASYNC = 4
+_LARGEST_UNALIGNED_TILE = 64 * 64
+_MOST_LIGHT_REGISTERS = 96  # for sums and shifted chunks, in a thread that has 168
 _WANTED_STAGES, _MOST_STAGES = 4, 6  # the further ones only use room that the epilogue needs
 
 
@@ -22,7 +27,9 @@ class MultistageSpec(Spec[MultistageTiling]):
                 return f"it needs sm_{needed} or later for {dtype.name}, not {device.arch}"
             if objection := self._objection_of_tensor_cores():
                 return objection
-            if tiling.k_bytes < (128 if dtype == FLOAT64 or self.is_in_parts else 64):
+            if dtype == COMPLEX64:
+                return "tensor cores take complex64 only as a real product"
+            if tiling.k_bytes < (128 if dtype.itemsize > 4 or self.is_in_parts else 64):
                 return f"its tile is too shallow for {dtype.name}"
         has_room = tiling.has_room_for_two_weights and tiling.threads >= tiling.k_bytes
         if self.signature.weights > 1 and not has_room:
@@ -38,27 +45,50 @@ class MultistageSpec(Spec[MultistageTiling]):
         # Eight small warps are for float64, whose sums leave no room for larger ones.
         if self.tiling.threads > 128 and self._accumulator_registers < 64:
             return True
+        if self._is_simt and self.signature.dtype == COMPLEX128:
+            return self._accumulator_registers > 64
         # A window's stream keeps a pixel's place for each of its lines.
         return self.signature.window is not None and self._accumulator_registers > 64
 
     def can_read(self, layout: Layout, lines: int) -> bool:
-        size = self.signature.dtype.itemsize
-        narrowest = 4 if self._is_simt and self.signature.weights == 1 else 16
+        size, narrowest = self.signature.dtype.itemsize, self._narrowest_copy
+        if layout.copy_bytes < narrowest:
+            return False
         if layout.by_rows:
-            return layout.copy_bytes >= narrowest
-        can_turn = self._is_simt or size > 1
-        return can_turn and layout.copy_bytes >= max(narrowest, lines * size // self.tiling.threads)
+            return True
+        copied = layout.copy_bytes if layout.copy_bytes >= _NARROWEST_CP_ASYNC else WIDEST_ACCESS
+        return (self._is_simt or size > 1) and copied >= lines * size // self.tiling.threads
+
+    @property
+    def _narrowest_copy(self) -> int:
+        """A large tile is for operands that are read many times, which repay their repacking."""
+        signature = self.signature
+        if self._is_simt:
+            return _NARROWEST_CP_ASYNC if signature.weights == 1 else WIDEST_ACCESS
+        tiling = self.tiling
+        is_small = tiling.m * tiling.n <= _LARGEST_UNALIGNED_TILE
+        is_small &= tiling.threads == tiling.k_bytes == 128  # as a ShiftedStream needs
+        return 1 if is_small and signature.is_plain and not signature.has_blocks else WIDEST_ACCESS
+
+    @property
+    def shifted(self) -> tuple[bool, ...]:
+        """For each operand, whether it comes through registers: see ptx/load/shifted_stream.cuh."""
+        return tuple(layout.copy_bytes < _NARROWEST_CP_ASYNC for layout in self.layouts)
 
     @property
     def blocks_per_sm(self) -> int:
         # Twice the registers leave room for fragments and for the heaviest epilogue.
         sums = self._accumulator_registers * (1 + self.signature.has_blocks)
-        registers = 256 if sums * (1 + self.is_in_parts) >= 64 else 168
+        lines = sum(compress((self.tiling.m, self.tiling.n), self.shifted))
+        shifting = 2 * lines * self.tiling.k_bytes // 4 // self.tiling.threads
+        is_heavy = sums * (1 + self.is_in_parts) >= 64 or sums + shifting > _MOST_LIGHT_REGISTERS
+        registers = 256 if is_heavy else 168
         return min(_REGISTERS_PER_SM // (registers * self.tiling.threads), 4)
 
     @property
     def stages(self) -> int:
-        return min(self._shared_bytes // self._stage_bytes, _MOST_STAGES)
+        most = 2 if any(self.shifted) else _MOST_STAGES
+        return min(self._shared_bytes // self._stage_bytes, most)
 
     @cached_property
     def kernel(self) -> Kernel:
@@ -103,7 +133,7 @@ class MultistageSpec(Spec[MultistageTiling]):
         """Units of K in a simt fragment. Deeper ones make wider loads from K-major tiles."""
         dtype = self.signature.dtype
         unit_bytes = 4 if is_integer(dtype) else dtype.itemsize
-        depth = 1 if dtype == FLOAT64 or self._accumulator_registers > 64 else 2
+        depth = 1 if dtype.itemsize > 4 or self._accumulator_registers > 64 else 2
         return min(depth, self.tiling.k_bytes // unit_bytes // 2)
 
     @property
@@ -125,7 +155,8 @@ class MultistageSpec(Spec[MultistageTiling]):
         tiling = self.tiling
         fitting = (self.device.shared_bytes // self.blocks_per_sm - 1024) // self._stage_bytes
         staging = tiling.threads // 32 * self._staging_bytes
+        wanted = 2 if any(self.shifted) else _WANTED_STAGES
         return max(
-            min(max(fitting, 2), _WANTED_STAGES) * self._stage_bytes,
+            min(max(fitting, 2), wanted) * self._stage_bytes,
             staging + vector_bytes(self.signature, tiling.m, self.result_columns),
         )

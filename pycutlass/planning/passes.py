@@ -50,7 +50,10 @@ def repack_steps(source: View, target: View) -> list[PassStep]:
     """Copy any view into packed rows. A target of another type gets float32's parts."""
     columns, size = source.shape[-1], source.dtype.itemsize
     in_parts = target.dtype != source.dtype
-    common = {"T": TypeName(f"uint{8 * size}"), "in_parts": in_parts}
+    common = {
+        "T": TypeName(f"uint{8 * size}" if size < WIDEST_ACCESS else "Chunk"),
+        "in_parts": in_parts,
+    }
     if 0 < abs(source.strides[-2]) < abs(source.strides[-1]):
         constants = {**common, "tile_columns": _TURNED_COLUMNS}
         kernel = pass_kernel("repack_columns", "repack", constants, _THREADS, _TURNED_COLUMNS * 128)

@@ -11,7 +11,7 @@ from pycutlass.model.types import BFLOAT16, INT32, DType, accumulator_type
 from pycutlass.model.view import WIDEST_ACCESS, View, ceil_div, round_up
 from pycutlass.planning.block_scales import with_readable_blocks
 from pycutlass.planning.catalog import spec_of, window_sums_tiling
-from pycutlass.planning.complex_form import real_form
+from pycutlass.planning.complex_form import is_made_real, native_form, real_form
 from pycutlass.planning.finish import finish_steps
 from pycutlass.planning.float_parts import PartsSpec, parts_length
 from pycutlass.planning.geometry import Geometry
@@ -32,10 +32,11 @@ def build_program(
         return Program(())
     builder = _Builder(device, overwritten)
     if problem.is_complex:
-        before, real, after = real_form(problem, builder.scratch, overwritten)
+        form = real_form if is_made_real(problem, choice.tiling.family) else native_form
+        before, bare, after = form(problem, builder.scratch, overwritten)
         builder.steps += before
-        if real.k:
-            builder.add_product(real, choice)
+        if bare.k:
+            builder.add_product(bare, choice)
         builder.steps += after
     else:
         builder.add_product(problem, choice)
@@ -158,6 +159,6 @@ class _Builder:
         """M is outermost in memory, so that no stride depends on it."""
         epilogue = bare_epilogue(problem.a.view.dtype)
         dtype, (outer, inner) = accumulator_type(problem.a.view.dtype), problem.batch
-        columns = round_up(problem.n, WIDEST_ACCESS // dtype.itemsize)
+        columns = round_up(problem.n, max(WIDEST_ACCESS // dtype.itemsize, 2))
         out = self.scratch.take(dtype, (problem.m, outer * slices, inner, columns))
         return replace(problem, out=out.permuted(1, 2, 0, 3), epilogue=epilogue)

@@ -6,6 +6,8 @@ from functools import cached_property
 from math import gcd
 from typing import Generic, TypeVar
 
+import numpy as np
+
 from pycutlass.model.device import DeviceInfo
 from pycutlass.model.epilogue import Axis
 from pycutlass.model.formulate.blocks import LONGEST_BLOCK
@@ -155,7 +157,7 @@ class Spec(ABC, Generic[Shape]):
     def _common_constants(self) -> dict[str, Constant]:
         signature, tiling = self.signature, self.tiling
         a, b = (
-            form.stored.name if tiling.family == "simt" or form.is_converted else form.multiplies_as
+            "tfloat32" if self.rounds_to_tf32 and tiling.family != "simt" else form.element
             for form in signature.formats[:2]
         )
         return {
@@ -196,7 +198,7 @@ def _block_constants(a: Blocks | None, b: Blocks | None) -> dict[str, Constant]:
 def vector_bytes(signature: Signature, rows: int, columns: int) -> int:
     """Room for a tile's slices of the epilogue's vectors. Each kernel asserts that it is enough."""
     lengths = {Axis.ROW: rows, Axis.COLUMN: columns, Axis.NEITHER: 4}
-    size = 4 if signature.epilogue.math == "float32" else 8
+    size = np.dtype(signature.epilogue.math).itemsize
     factors, offsets = (
         max(sum(lengths[vector.axis] for vector in vectors), 4)
         for vectors in (signature.inputs.factors, signature.inputs.offsets)

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from pycutlass.model.kernel import Kernel
-from pycutlass.model.types import FLOAT64, is_integer
+from pycutlass.model.types import is_integer
 from pycutlass.model.view import ceil_div, power_of_two_within
 from pycutlass.planning.signature import Layout
 from pycutlass.planning.spec import Spec, vector_bytes
@@ -46,8 +46,8 @@ class WgmmaSpec(Spec[WgmmaTiling]):
         tiling, signature, dtype = self.tiling, self.signature, self.signature.dtype
         if self.device.capability != 90:
             return f"it needs Hopper (sm_90), not {self.device.arch}"
-        if dtype == FLOAT64:
-            return "wgmma has no float64"
+        if dtype.itemsize > 4:
+            return f"wgmma has no {dtype.name}"
         if objection := self._objection_of_tensor_cores():
             return objection
         if tiling.n % 16 and (is_integer(dtype) or signature.out_type.itemsize == 1):

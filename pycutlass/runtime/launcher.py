@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 from pycutlass.codegen.source import source_of
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.view import round_up
-from pycutlass.planning.steps import (
-    Step,
-)
+from pycutlass.planning.steps import Step
 from pycutlass.runtime.driver import Driver, Launch
 from pycutlass.runtime.parameter_block import AddressHole, NumberHole, ParameterBlock
 
@@ -44,10 +42,7 @@ class Launcher(ABC):
         fields = type(laid_out).from_buffer_copy(laid_out)
         self._block.fill_strides(fields, rows)
         self._complete(fields, rows)
-        return Packed(launch, fields, blocks, self._addresses(rows), self._block.numbers)
-
-    def _addresses(self, rows: int) -> list[AddressHole]:
-        return self._block.addresses
+        return Packed(launch, fields, blocks, self._block.addresses_at(rows), self._block.numbers)
 
     def _new_grid(self, rows: int) -> tuple[Any, int, Launch]:
         fields = type(self._block.fields).from_buffer_copy(self._block.fields)

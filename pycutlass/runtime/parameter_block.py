@@ -8,7 +8,7 @@ from typing import Any
 from pycutlass.codegen.parameters import struct_named
 from pycutlass.model.epilogue import Source, inputs_of
 from pycutlass.model.problem import Problem
-from pycutlass.model.rows import ANY_ROWS, stride_at
+from pycutlass.model.rows import ANY_ROWS, span_at, stride_at
 from pycutlass.model.types import VECTOR_TYPES
 from pycutlass.model.view import View
 from pycutlass.model.window import Window
@@ -38,6 +38,7 @@ class ParameterBlock:
         self.addresses: list[AddressHole] = []
         self.numbers: list[NumberHole] = []
         self._strides_by_rows: list[tuple[int, int]] = []  # each with its position
+        self._spans: list[tuple[int, View]] = []
 
     def position(self, field: Any) -> int:
         return ctypes.addressof(field) - ctypes.addressof(self.fields)
@@ -56,6 +57,16 @@ class ParameterBlock:
             if ANY_ROWS in view.shape and stride and stride % ANY_ROWS == 0:
                 position = self.position(field) + getattr(type(field), name).offset
                 self._strides_by_rows.append((position, stride))
+
+    def set_span(self, field: Any, view: View) -> None:
+        self._spans.append((self.position(field), view))
+
+    def addresses_at(self, rows: int) -> list[AddressHole]:
+        return self.addresses + [
+            (position + _INTEGER.size * side, view.slot, end)
+            for position, view in self._spans
+            for side, end in enumerate(span_at(view, rows))
+        ]
 
     def fill_strides(self, fields: Any, rows: int) -> None:
         """In a copy of the block, those that depend on the number of rows."""

@@ -3,7 +3,7 @@
 from math import prod
 from typing import Any
 
-from pycutlass.model.rows import size_at, span_at
+from pycutlass.model.rows import size_at
 from pycutlass.model.types import FLOAT32
 from pycutlass.model.view import View, ceil_div, round_up
 from pycutlass.planning.groups import most_tile_rows
@@ -16,7 +16,7 @@ from pycutlass.planning.steps import (
 )
 from pycutlass.runtime.driver import Driver
 from pycutlass.runtime.launcher import Launcher, within_limit
-from pycutlass.runtime.parameter_block import AddressHole, divisor
+from pycutlass.runtime.parameter_block import divisor
 
 
 class PassLauncher(Launcher):
@@ -25,6 +25,7 @@ class PassLauncher(Launcher):
         self._step, fields = step, self._block.fields
         self._block.set_matrix(fields.source, step.source)
         self._block.set_matrix(fields.target, step.target)
+        self._block.set_span(fields.readable, step.source)
         if step.scales:
             self._block.set_matrix(fields.scales, step.scales)
         fields.runs_beside, fields.columns = step.runs_beside, step.source.shape[-1]
@@ -40,12 +41,6 @@ class PassLauncher(Launcher):
             within_limit(blocks * step.block_units)
         fields.blocks_per_matrix = divisor(blocks)
         return within_limit(source.shape[0] * source.shape[1] * blocks)
-
-    def _addresses(self, rows: int) -> list[AddressHole]:
-        source, span = self._step.source, self._block.fields.readable
-        position, (start, stop) = self._block.position(span), span_at(source, rows)
-        last = position + type(span).end.offset
-        return [*self._block.addresses, (position, source.slot, start), (last, source.slot, stop)]
 
 
 class PadLauncher(Launcher):

@@ -9,6 +9,7 @@ from pycutlass.model.view import ceil_div
 from pycutlass.planning.direct import DirectSpec
 from pycutlass.planning.float_parts import parts_length
 from pycutlass.planning.groups import most_tile_rows
+from pycutlass.planning.multistage import MultistageSpec
 from pycutlass.planning.placement import order_of_places, placed_strips
 from pycutlass.planning.steps import (
     FinishStep,
@@ -134,6 +135,9 @@ class ProductLauncher(_TileLauncher):
                 self._block.set_matrix(fields.scales.zero_points[index], zero_points)
         if window:
             self._block.set_window(window)
+        if isinstance(spec, MultistageSpec) and any(spec.shifted):
+            for field, operand in zip(fields.readable, (problem.a, problem.b), strict=True):
+                self._block.set_span(field, operand.view)
         if step.tile_rows:
             groups = fields.groups
             self._block.set_address(groups, "tile_rows", step.tile_rows)

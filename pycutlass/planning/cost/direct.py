@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pycutlass.model.device import DeviceInfo
+from pycutlass.model.types import COMPLEX64, COMPLEX128, FLOAT64
 from pycutlass.planning.catalog import MOST_SLICES
 from pycutlass.planning.cost.constants import Constants
 from pycutlass.planning.cost.model import slowest
@@ -20,6 +21,7 @@ from pycutlass.planning.geometry import Geometry
 _DOUBT = 1.6  # the tensor cores' estimates are fitted, so these must be clearly lower to win
 _START_INSTRUCTIONS = 120  # to find a tile and its addresses
 _MOST_TILES = 2**30
+_MULTIPLY_SLOTS = {FLOAT64: 2, COMPLEX64: 4, COMPLEX128: 8}  # of a scheduler, for a multiply-add
 
 
 class Side(NamedTuple):
@@ -57,7 +59,9 @@ def direct_traits_of(spec: DirectSpec, swapped: bool) -> tuple[float, ...]:
         Side(rows * spec.depth / piece, piece * size, k_major, repacked)
         for (rows, k_major, piece), repacked in zip(spec.loads, spec.repacked, strict=True)
     ]
-    arithmetic = spec.depth * (results * (1 + (size == 8)) + values * (size < 4) * (3 - size))
+    arithmetic = spec.depth * (
+        results * _MULTIPLY_SLOTS.get(signature.dtype, 1) + values * (size < 4) * (3 - size)
+    )
     loading = sum(side.loads * (2 + side.load_bytes / 8 + (not side.k_major)) for side in sides)
     traits = DirectTraits(
         tiling.m,

@@ -81,6 +81,12 @@ def microseconds(
     return repacking + starting + moving * slowest(2, computing / moving, 1) + finishing
 
 
+def pass_microseconds(
+    c: Constants, launches: Array, moved_bytes: Array, device: DeviceInfo
+) -> Array:
+    return launches * c.launch + moved_bytes / device.memory_bytes_per_microsecond
+
+
 def _step_cycles(c: Constants, kernel: Traits, cover: Cover, busy: Array, together: Array) -> Array:
     """With `together` blocks on an SM, and the share `busy` of the SMs at work."""
     shares = kernel.cluster_m * kernel.cluster_n

@@ -7,7 +7,7 @@ from functools import lru_cache
 from math import gcd, hypot
 from typing import Any, NamedTuple
 
-from pycutlass.model.types import FLOAT64, is_integer
+from pycutlass.model.types import COMPLEXES, FLOAT64, is_integer, real_type
 from pycutlass.planning.float_parts import GROWTH, PartsSpec
 from pycutlass.planning.spec import Spec
 from pycutlass.planning.tiling import MultistageTiling, Tiling
@@ -119,10 +119,12 @@ def _of_multistage(spec: Spec[Tiling]) -> dict[str, float]:
     """The rates are an H100's, in multiply-adds for each cycle and SM."""
     tiling, dtype = spec.tiling, spec.signature.dtype
     assert isinstance(tiling, MultistageTiling)
+    real = real_type(dtype) if dtype in COMPLEXES else dtype
     if tiling.family == "mma":
-        rate = 128 if dtype == FLOAT64 else 4096 // dtype.itemsize
+        rate = 128 if real == FLOAT64 else 4096 // dtype.itemsize
     else:
-        rate = 256 if is_integer(dtype) else 64 if dtype == FLOAT64 else 128
+        rate = 256 if is_integer(dtype) else 64 if real == FLOAT64 else 128
+    rate //= 1 if real == dtype else 4
     # Neighbouring windows overlap, and so hit in L1, which gets what shared memory leaves.
     crowding = 2 * spec.blocks_per_sm * spec.kernel.shared_bytes / spec.device.shared_bytes
     copies = crowding * LINE_BYTES / spec.layouts[0].copy_bytes

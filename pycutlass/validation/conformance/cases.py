@@ -250,6 +250,29 @@ def _direct() -> Iterator[Case]:
     yield Case(f"{along_both}_split3", "int8", "uint8", b_layout="rows", epilogue="whole")
 
 
+def _unaligned() -> Iterator[Case]:
+    """Small tiles of the mma family read these in place."""
+    kernel, halves = KERNELS["mma"], ("float16", "float16", "float16")
+    yield Case(kernel, *halves, "dense_rows", "dense_rows", "dense_rows", odd_columns=True)
+    yield Case(kernel, *halves, "rows_aligned_to_4", "columns_aligned_to_8")
+    yield Case(kernel, *["float64"] * 3, "skewed_columns", "skewed_columns")
+    yield Case(kernel, "float8_e4m3fn", "float8_e5m2", "float32", "skewed_rows", "skewed_columns")
+    for thin in ("mma_128x32x128_warp32x32", "mma_32x128x128_warp32x32_swapped_split3"):
+        yield Case(thin, *halves, "skewed_columns", "skewed_rows")
+        yield Case(thin, *_SINGLES, "skewed_columns", "skewed_rows")
+
+
+def _complex() -> Iterator[Case]:
+    singles, doubles = ["complex64"] * 3, ["complex128"] * 3
+    small = "simt_32x64x128_warp32x16"
+    for kernel in (small, KERNELS["mma"], DIRECT_KERNELS[-1]):
+        for types in (singles, doubles):
+            yield Case(kernel, *types, odd_columns=True)
+            yield Case(f"{kernel}_split3", *types, "skewed_columns", "skewed_rows", "columns")
+    yield Case(KERNELS["mma"], *doubles, "stepped", "reversed", "stepped")
+    yield Case(PARTS_KERNELS[-1], *singles, b_layout="rows")
+
+
 def _default_products() -> Iterator[Case]:
     """Every tiling that gemm may pick, in each of its forms. Types and epilogues take turns."""
     halves = ("bfloat16", "bfloat16", "bfloat16")
@@ -319,6 +342,8 @@ def listed_cases() -> tuple[Case, ...]:
         _block_scales(),
         _float32_parts(),
         _direct(),
+        _unaligned(),
+        _complex(),
     )
     return tuple(dict.fromkeys(case for group in groups for case in group))
 

@@ -87,7 +87,7 @@ class Guarded:
         driver, memory = array.buffer.driver, np.empty_like(self._memory)
         with driver.activated():
             driver.download(memory, array.buffer.address, 0)
-        bits = np.dtype(f"u{array.dtype.itemsize}")
+        bits = np.dtype(f"V{array.dtype.itemsize}")
         self.values.view(bits)[...] = np.ndarray(
             array.shape, bits, memory, self._offset, array.strides
         )

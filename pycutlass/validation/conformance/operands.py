@@ -7,7 +7,7 @@ import numpy as np
 
 from pycutlass.model.formulate.blocks import grid_of
 from pycutlass.model.operand import NIBBLE_RUN
-from pycutlass.model.types import NIBBLES, is_integer, parse_type
+from pycutlass.model.types import COMPLEXES, NIBBLES, is_integer, parse_type, real_type
 from pycutlass.ops.packed_parts import code_range
 from pycutlass.validation.reference.sums import Array
 
@@ -90,6 +90,9 @@ def random_matrix(
         return random.integers(codes.start, codes.stop, shape, np.int8)
     if is_integer(dtype):
         return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, True)
+    if dtype in COMPLEXES:
+        halves = random_matrix((*shape, 2), real_type(dtype).name, random, whole)
+        return halves.view(dtype)[..., 0]
     values = random.integers(-2, 3, shape) if whole else random.standard_normal(shape)
     return np.asarray(values).astype(dtype)
 
@@ -127,7 +130,7 @@ def epilogue_arguments(
     name: str, a: Array, b: Array, shape: Shape, random: np.random.Generator
 ) -> dict[str, Any]:
     def typical(matrix: Array) -> float:
-        return float(np.abs(matrix.astype(np.float32)).mean()) + 0.25 if matrix.size else 1
+        return float(np.abs(matrix.real.astype(np.float32)).mean()) + 0.25 if matrix.size else 1
 
     def value_of(argument: Any) -> Any:
         if argument is TO_UNIT_SIZE:

@@ -94,7 +94,7 @@ class Trial:
 
     def _first_unlike_repeat(self) -> str:
         out = self._arrays["out"].values
-        bits = out.view(f"u{out.itemsize}").reshape(self._shape.repeats, -1)
+        bits = out.view(f"V{out.itemsize}").reshape(self._shape.repeats, -1)
         for repeat, at in np.argwhere(bits != bits[0])[:1]:
             index = tuple(map(int, np.unravel_index(repeat * bits.shape[1] + at, out.shape)))
             return f"element {index} is {out[index]}, but the same operands gave {out.flat[at]}"
@@ -108,7 +108,7 @@ def trials_of(case: Case, driver: Driver, seed: int = 0) -> Iterator[Trial | Lay
         return
     shapes = case.shapes(driver.info)
     yield from (Trial(case, shape, True, seed) for shape in shapes)
-    if "float" in case.a:
+    if "int" not in case.a:
         yield Trial(case, max(shapes, key=lambda shape: shape.k), False, seed)
 
 
