@@ -177,7 +177,7 @@ struct WgmmaGemm {
   }
 
   static DEVICE void init_barriers(Memory& memory) {
-    memory.barriers.init(producers + 32 * scale_warps, consumer_warps * cluster_blocks);
+    memory.barriers.init(producers + 32 * scale_warps, consumer_warps * Ring::arrivals_of_a_warp);
 #pragma unroll
     for (Consumer& consumer : memory.consumer) {
       isa::mbarrier_init(&consumer.vectors_full, vector_threads);

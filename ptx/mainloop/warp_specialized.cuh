@@ -55,7 +55,12 @@ class TmaRing {
   static constexpr int cluster_blocks = Config::cluster_m * Config::cluster_n;
   static_assert(stages >= 2 && (Config::cluster_m == 1 || Config::cluster_n == 1));
 
+  // Each lane has read scales for itself. racecheck does not see a warp's sync as ordering that.
+  static constexpr bool lanes_arrive = Stage::scale_bytes > 0;
+
  public:
+  static constexpr int arrivals_of_a_warp = cluster_blocks + 31 * lanes_arrive;
+
   DEVICE TmaRing(char* ring, RingBarriers<stages>& barriers) : ring_(ring), barriers_(barriers) {}
 
   // TMA reads zeros past the end of K, so a partial tile needs no care.
@@ -172,12 +177,12 @@ class TmaRing {
   // Every block of the cluster writes into this stage, so each is told.
   DEVICE void release(int stage) {
     const int lane = isa::lane_index();
-    // Each lane has read these stages for itself.
-    if constexpr (Stage::scale_bytes > 0 || Config::converts_weights) isa::sync_warp();
+    if constexpr (Config::converts_weights) isa::sync_warp();  // each lane has read codes
+    if (lanes_arrive || (cluster_blocks == 1 && lane == 0))
+      isa::mbarrier_arrive(&barriers_.empty[stage]);
     if constexpr (cluster_blocks > 1) {
-      if (lane < cluster_blocks) isa::mbarrier_arrive_at(&barriers_.empty[stage], lane);
-    } else {
-      if (lane == 0) isa::mbarrier_arrive(&barriers_.empty[stage]);
+      if (lane < cluster_blocks && !(lanes_arrive && lane == isa::cluster_rank()))
+        isa::mbarrier_arrive_at(&barriers_.empty[stage], lane);
     }
   }
 

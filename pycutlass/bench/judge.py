@@ -16,6 +16,7 @@ from pycutlass.bench.sample import Sample, grouped_sample, product_sample
 from pycutlass.bench.workload import Workload
 
 _POISON = 0xFF  # NaN in every float type
+_ROUNDED_SUMS_TOLERANCE = 2.0**-6  # four of bfloat16's roundings
 
 
 def _sample(case: Workload, operands: OperandSet, random: np.random.Generator) -> Sample:
@@ -24,6 +25,12 @@ def _sample(case: Workload, operands: OperandSet, random: np.random.Generator) -
     if isinstance(case, GroupedCase):
         return grouped_sample(case, operands, random)
     return product_sample(case, operands, random)
+
+
+def _is_near(answer: NDArray[Any], right: NDArray[Any]) -> bool:
+    answer, right = answer.astype(np.float64), right.astype(np.float64)
+    bound = _ROUNDED_SUMS_TOLERANCE * (abs(right) + np.sqrt(np.mean(right**2)))
+    return bool((abs(answer - right) <= bound).all())
 
 
 class Judge:
@@ -35,14 +42,21 @@ class Judge:
         self._layout = case.product.layouts()["out"]
         self._is_row_major = case.product.d.order == "row"
         self._objections: dict[bytes, str] = {}
+        self._right: NDArray[Any] | None = None
 
-    def objection(self, run: Callable[[], object]) -> str:
-        """What is wrong with the result that `run` leaves in `out`, or nothing."""
+    def objection(self, run: Callable[[], object], is_lenient: bool = False) -> str:
+        """What is wrong with the result that `run` leaves in `out`, or nothing.
+
+        If it `is_lenient`, an answer may instead be near an earlier one that was right.
+        """
         answer = self._answer(run)
+        if is_lenient and self._right is not None and _is_near(answer, self._right):
+            return ""
         key = answer.tobytes()  # most contenders agree to the bit, and need no second look
         if key not in self._objections:
             fault = self._fault(answer)
             self._objections[key] = fault and f"in the sample, {fault}"
+            self._right = self._right if fault else answer
         return self._objections[key]
 
     def _answer(self, run: Callable[[], object]) -> NDArray[Any]:

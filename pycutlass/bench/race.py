@@ -34,6 +34,7 @@ class Candidate(NamedTuple):
     # For one that does not write `out`: replay its graph, then copy this set's result there.
     collect: Callable[[Callable[[], object], OperandSet], None] | None = None
     weights: OwnWeights | None = None
+    rounds_partial_sums: bool = False  # to the result's type, so it gets a looser check
 
 
 class Work(NamedTuple):
@@ -150,7 +151,7 @@ class Race:
         if case not in self._judges:
             self._judges[case] = Judge(self._rig, case, last, self._settings.seed)
         run = partial(candidate.collect, replay.graph, last) if candidate.collect else replay.graph
-        return self._judges[case].objection(run)
+        return self._judges[case].objection(run, candidate.rounds_partial_sums)
 
     def _captured(self, candidate: Candidate, sets: list[OperandSet]) -> Replay:
         def call(index: int) -> None:

@@ -68,8 +68,8 @@ def _forms(problem: Problem, device: DeviceInfo) -> Iterator[tuple[Problem, floa
     """Each product that may run for it, its passes' microseconds, and the families that take it."""
     for _, group in groupby(FAMILIES, partial(is_made_real, problem)):
         families = [*group]
-        bare, *passes = multiplied(problem, families[0])
-        yield bare, pass_microseconds(FITTED, *passes, device), families
+        bare, launches, moved_bytes = multiplied(problem, families[0])
+        yield bare, pass_microseconds(FITTED, launches, moved_bytes, device), families
 
 
 def _bare_chooser(

@@ -18,7 +18,7 @@ from pycutlass.planning.steps import NarrowConvStep, Step
 from pycutlass.planning.tiling import NARROW
 
 WIDEST_GROUP = 8  # in channels, and in filters
-_THREADS = 256
+_THREADS, _BLOCKS_PER_SM = 128, 2
 _SUM_BYTES = 128  # of a thread
 _LOADED_REGISTERS = 40  # that a segment's pixels may fill
 _MOST_PIXELS, _MOST_TAPS, _MOST_MULTIPLIES = 8, 7, 512  # in a thread's segment
@@ -170,7 +170,7 @@ def _step(problem: Problem) -> NarrowConvStep:
         "common_step": gcd(window.stride[1], window.dilation[1]),
         "pixel_bytes": pixel_stride if is_fixed else 0,
         "threads": _THREADS,
-        "blocks_per_sm": 2,
+        "blocks_per_sm": _BLOCKS_PER_SM,
         "shared_bytes": shared_bytes,
     }
     kernel = Kernel(

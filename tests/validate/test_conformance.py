@@ -7,7 +7,7 @@ from support import ROOT, run_python
 
 from pycutlass.emulator.driver import EmulatorDriver
 from pycutlass.model.formulate.formula import ACTIVATIONS
-from pycutlass.model.types import INPUT_TYPES, RESULT_TYPES
+from pycutlass.model.types import COMPLEXES, INPUT_TYPES, RESULT_TYPES
 from pycutlass.planning.candidates import candidates_for
 from pycutlass.planning.catalog import DIRECT_TILINGS, parse_choice
 from pycutlass.planning.choose import as_multiplied
@@ -64,7 +64,7 @@ def test_warps_pool_columns_of_any_size_in_tiles_of_any_height(hopper, kernel, o
 def test_cases_cover_every_type_and_activation():
     cases = all_cases()
     assert len({case.name for case in cases}) == len(cases)
-    assert {case.out for case in cases} == {dtype.name for dtype in RESULT_TYPES}
+    assert {case.out for case in cases} == {dtype.name for dtype in RESULT_TYPES + COMPLEXES}
     assert {case.activation for case in cases} == {None, *ACTIVATIONS}
     for family in KERNELS:
         missing = {dtype.name for dtype in INPUT_TYPES} - {c.a for c in cases if c.family == family}

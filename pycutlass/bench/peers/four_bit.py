@@ -152,6 +152,8 @@ class HummingPeer:
         if case.m <= 128:
             tunings["with dependent launch"] = chosen | {"use_pdl": True}
         return [
-            Candidate(name, partial(call, json.dumps(tuning)), weights=weights)
+            Candidate(
+                name, partial(call, json.dumps(tuning)), weights=weights, rounds_partial_sums=True
+            )
             for name, tuning in tunings.items()
         ]

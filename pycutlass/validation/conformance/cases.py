@@ -34,6 +34,7 @@ PARTS_KERNELS = ("mma_128x64x128_warp64x32", "wgmma_128x128x256_cooperative_clus
 # For thin and tiny products: a thread to a tile, threads along K, and along N too.
 DIRECT_KERNELS = ("simt_4x4x16_direct", "simt_4x4x4096_direct", "simt_4x32x512_direct")
 _SINGLES = ("float32", "float32", "float32")
+_DOUBLES = ("float64", "float64", "float64")
 _RING_BYTES = 2304  # of K: more than any ring of stages holds
 _MOST_STAGES = 7  # the same, for the deep stages of a narrow weight
 
@@ -238,12 +239,11 @@ def _float32_parts() -> Iterator[Case]:
 
 def _direct() -> Iterator[Case]:
     """They read every layout in place."""
-    doubles = ("float64", "float64", "float64")
     for kernel in DIRECT_KERNELS:
         yield Case(kernel, *_SINGLES, "dense_rows", "dense_rows", "dense_rows", odd_columns=True)
         yield Case(kernel, "uint8", "int8", "uint8", "columns", "rows", epilogue="requantise")
         yield Case(kernel, "bfloat16", "bfloat16", "bfloat16", epilogue="linear", activation="silu")
-        yield Case(kernel, *doubles, "stepped", "reversed", "columns", epilogue="residual")
+        yield Case(kernel, *_DOUBLES, "stepped", "reversed", "columns", epilogue="residual")
     lone, along_k, along_both = DIRECT_KERNELS
     yield Case(lone, "float8_e4m3fn", "float8_e5m2", "float16", "repeated", "skewed_columns")
     yield Case(f"{along_k}_swapped_split3", "float16", "float16", "float32", "skewed_rows")
@@ -255,7 +255,7 @@ def _unaligned() -> Iterator[Case]:
     kernel, halves = KERNELS["mma"], ("float16", "float16", "float16")
     yield Case(kernel, *halves, "dense_rows", "dense_rows", "dense_rows", odd_columns=True)
     yield Case(kernel, *halves, "rows_aligned_to_4", "columns_aligned_to_8")
-    yield Case(kernel, *["float64"] * 3, "skewed_columns", "skewed_columns")
+    yield Case(kernel, *_DOUBLES, "skewed_columns", "skewed_columns")
     yield Case(kernel, "float8_e4m3fn", "float8_e5m2", "float32", "skewed_rows", "skewed_columns")
     for thin in ("mma_128x32x128_warp32x32", "mma_32x128x128_warp32x32_swapped_split3"):
         yield Case(thin, *halves, "skewed_columns", "skewed_rows")
@@ -263,7 +263,7 @@ def _unaligned() -> Iterator[Case]:
 
 
 def _complex() -> Iterator[Case]:
-    singles, doubles = ["complex64"] * 3, ["complex128"] * 3
+    singles, doubles = ((name, name, name) for name in ("complex64", "complex128"))
     small = "simt_32x64x128_warp32x16"
     for kernel in (small, KERNELS["mma"], DIRECT_KERNELS[-1]):
         for types in (singles, doubles):
