@@ -160,13 +160,22 @@ class SubtileStore {
   }
 
   DEVICE void copy_elements(const Corner& corner) const {
+    constexpr int across = least(+columns, 32), down = 32 / across;
     const Matrix& out = parameters_.out;
-#pragma unroll 1
-    for (int i = isa::lane_index(); i < corner.rows_left * columns; i += 32) {
-      const int row = uint32(i) / columns, column = uint32(i) % columns;
-      if (column >= corner.columns_left) continue;
-      isa::store_global(corner.target + row * out.row_stride + column * out.column_stride,
-                        isa::load_shared<Out>(address(buffer_, row, column * sizeof(Out))));
+    const int top = isa::lane_index() / across, left = isa::lane_index() % across;
+#pragma unroll
+    for (int more = 0; more < columns; more += across) {
+      if (left + more >= corner.columns_left) break;
+      char* target = corner.target + top * out.row_stride + (left + more) * out.column_stride;
+      Out values[ceil_div(rows, down)];
+#pragma unroll
+      for (int row = 0; row < rows; row += down)
+        values[row / down] =
+            isa::load_shared<Out>(address(buffer_, top + row, (left + more) * sizeof(Out)));
+#pragma unroll
+      for (int row = 0; row < rows; row += down, target += down * out.row_stride) {
+        if (top + row < corner.rows_left) isa::store_global(target, values[row / down]);
+      }
     }
   }
 

@@ -14,7 +14,7 @@ from pycutlass.planning.catalog import DEFAULT_TILINGS, MOST_SLICES, PARTS_TILIN
 from pycutlass.planning.cost.constants import FITTED
 from pycutlass.planning.cost.model import cover_of, microseconds
 from pycutlass.planning.cost.traits import Array, Traits, traits_of
-from pycutlass.planning.float_parts import MOST_SCRATCH_BYTES, PartsSpec, is_worth_parts
+from pycutlass.planning.float_parts import MOST_SCRATCH_BYTES, PartsSpec, families_worth_parts
 from pycutlass.planning.geometry import Geometry
 from pycutlass.planning.placement import has_known_gpcs
 from pycutlass.planning.signature import Signature
@@ -104,9 +104,9 @@ def candidates_for(
     """Of the default tilings, or of all. None, if no kernel of that family can do it."""
     # Integers add up exactly, in any order.
     in_one_order = batch_invariant and not is_integer(signature.dtype)
-    in_parts = signature.is_full_float32 and bool(
-        family or (is_worth_parts(geometry, device) and not in_one_order)
-    )
+    in_parts: tuple[str, ...] = ()
+    if signature.is_full_float32 and (family or not in_one_order):
+        in_parts = (family,) if family else families_worth_parts(geometry, device)
     forms = _forms(
         signature, device, family, in_one_order, geometry.is_swapped, searches_all, in_parts
     )
@@ -174,8 +174,10 @@ def _forms(
     in_one_order: bool,
     is_swapped: bool,
     searches_all: bool,
-    in_parts: bool,
+    in_parts: tuple[str, ...],
 ) -> _Forms:
+    """`in_parts` has the families that may cut float32 up."""
+
     def usable(signature: Signature, tilings: Iterable[Tiling]) -> list[Spec[Tiling]]:
         specs = (spec_of(tiling, signature, device) for tiling in tilings)
         return [spec for spec in specs if not (spec.objection or spec.is_avoided)]
@@ -183,7 +185,10 @@ def _forms(
     signature = signature.swapped() if is_swapped else signature
     tilings = TILED if searches_all else DEFAULT_TILINGS
     if signature.is_full_float32:
-        tilings = (*(each for each in tilings if each.family == "simt"), *PARTS_TILINGS * in_parts)
+        tilings = (
+            *(each for each in tilings if each.family == "simt"),
+            *(each for each in PARTS_TILINGS if each.family in in_parts),
+        )
     unsplit = usable(signature, (tiling for tiling in tilings if family in (None, tiling.family)))
     if signature.dtype in FLOAT8S or signature.is_weight_only:
         # simt converts each value, so it is a last resort

@@ -14,7 +14,7 @@ GROWTH = FLOAT_PARTS / 2  # the parts' bytes, over the operand's
 MOST_SCRATCH_BYTES = 4 << 30  # that the default spends on parts
 LONGEST_K_BYTES = 2**31  # so that the parts' K counts in an int32
 _RUN = 64  # values of K whose parts make a stage
-_LEAST_K_BYTES = 4 * 512  # below it, FMA may err less: see calibration/parts_error.py
+_LEAST_K = {"mma": 128, "wgmma": 512}  # below it, FMA may err less: see calibration/parts_error.py
 _FAST_CARDS = (80, 90, 100, 103)  # the others' tensor cores are not six times as fast as their FMA
 
 
@@ -22,8 +22,9 @@ def parts_length(k: int) -> int:
     return FLOAT_PARTS * round_up(k, _RUN)
 
 
-def is_worth_parts(geometry: Geometry, device: DeviceInfo) -> bool:
-    return device.capability in _FAST_CARDS and geometry.k_bytes >= _LEAST_K_BYTES
+def families_worth_parts(geometry: Geometry, device: DeviceInfo) -> tuple[str, ...]:
+    families = (family for family, k in _LEAST_K.items() if geometry.k_bytes >= 4 * k)
+    return tuple(families) if device.capability in _FAST_CARDS else ()
 
 
 class PartsSpec(WgmmaSpec):

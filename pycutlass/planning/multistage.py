@@ -12,7 +12,7 @@ from pycutlass.planning.tiling import MultistageTiling
 
 _REGISTERS_PER_SM = 65536
 _NARROWEST_CP_ASYNC = 4
-_LARGEST_UNALIGNED_TILE = 64 * 64
+_LARGEST_UNALIGNED_TILE = 128 * 64
 _MOST_LIGHT_REGISTERS = 96  # for sums and shifted chunks, in a thread that has 168
 _WANTED_STAGES, _MOST_STAGES = 4, 6  # the further ones only use room that the epilogue needs
 

@@ -44,8 +44,9 @@ DATA = {
 
 
 @pytest.mark.parametrize("data", DATA)
-@pytest.mark.parametrize("k", [512, 2048])
+@pytest.mark.parametrize("k", [None, 2048], ids=["least", "deep"])
 def test_it_errs_less_than_fma(in_parts, driver, random, data, k):
+    k = k or (128 if in_parts.keywords["kernel"].startswith("mma") else 512)
     a, b = DATA[data](random, (2, 64, k)).astype(np.float32)
     exact, size = a.astype(np.float64) @ b.T, abs(a.astype(np.float64)) @ abs(b.T)
     ours, fma = in_parts(a, b.T), pycutlass.gemm(a, b.T, kernel=SIMT, device=driver)
@@ -82,7 +83,8 @@ def test_subnormal_results_are_kept(in_parts, random):
         ("sm_90a", (4096, 4096, 4096), "wgmma"),
         ("sm_90a", (64, 4096, 4096), "mma"),  # a pass over B would cost more than the product
         ("sm_90a", (32_768, 32_768, 32_768), "mma"),  # the parts would take 12 GiB
-        ("sm_90a", (4096, 4096, 511), "simt"),
+        ("sm_90a", (4096, 4096, 511), "mma"),
+        ("sm_90a", (4096, 4096, 127), "simt"),
         ("sm_80", (4096, 4096, 4096), "mma"),
         ("sm_89", (4096, 4096, 4096), "simt"),
     ],
