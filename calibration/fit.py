@@ -23,32 +23,31 @@ _NOISE = 0.03
 _TIE = 0.012  # estimates this close are nearly as likely to be picked
 
 
-def fit(table: Table, start: Constants, names: Sequence[str]) -> Constants:
+def fit(tables: Sequence[Table], start: Constants, names: Sequence[str]) -> Constants:
     """First the times, and then the picks too. Logarithms keep every constant positive."""
-    weights = np.exp(-table.losses / _NEAR_THE_BEST)
 
     def constants_at(logs: Array) -> Constants:
         return start._replace(**dict(zip(names, np.exp(logs), strict=True)))
 
-    def estimates(logs: Array) -> Array:
-        return table.log_estimates(constants_at(logs))
-
-    def errors(estimated: Array) -> Array:
-        error = estimated - table.log_times
-        return np.sqrt(weights) * (
-            error - _SHARED_ERROR * table.means(error, weights)[table.owners]
-        )
+    def errors(logs: Array) -> Array:
+        return np.hstack([_errors(each, each.log_estimates(constants_at(logs))) for each in tables])
 
     def error_and_loss(logs: Array) -> float:
-        estimated = estimates(logs)
-        loss = table.means(table.losses, np.exp(-table.above_best(estimated) / _TIE))
-        return float(np.hypot(errors(estimated), _NOISE).mean() + loss.mean())
+        return sum(_error_and_loss(each, each.log_estimates(constants_at(logs))) for each in tables)
 
     logs = np.log([getattr(start, name) for name in names])
-    logs = least_squares(
-        lambda logs: errors(estimates(logs)), logs, loss="soft_l1", f_scale=_NOISE
-    ).x
+    logs = least_squares(errors, logs, loss="soft_l1", f_scale=_NOISE).x
     return constants_at(minimize(error_and_loss, logs, method="L-BFGS-B").x)
+
+
+def _errors(table: Table, estimated: Array) -> Array:
+    error, weights = estimated - table.log_times, np.exp(-table.losses / _NEAR_THE_BEST)
+    return np.sqrt(weights) * (error - _SHARED_ERROR * table.means(error, weights)[table.owners])
+
+
+def _error_and_loss(table: Table, estimated: Array) -> float:
+    loss = table.means(table.losses, np.exp(-table.above_best(estimated) / _TIE))
+    return float(np.hypot(_errors(table, estimated), _NOISE).mean() + loss.mean())
 
 
 def write_constants(fitted: Constants) -> None:

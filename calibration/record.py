@@ -18,7 +18,7 @@ from pycutlass.bench.operands import Pools
 from pycutlass.bench.ours import Planner
 from pycutlass.bench.rig import open_rig
 from pycutlass.model.device import DeviceInfo
-from pycutlass.planning.catalog import DEFAULT_TILINGS, DIRECT_TILINGS, PARTS_TILINGS, TILED
+from pycutlass.planning.catalog import DEFAULT_TILINGS, OFFERED_TILINGS, TILED
 from pycutlass.planning.choose import choose, estimates, rank
 from pycutlass.planning.tiling import DirectTiling, MultistageTiling, WgmmaTiling
 from pycutlass.runtime.compiling import precompile
@@ -27,7 +27,6 @@ from pycutlass.runtime.devices import cuda_driver
 _LIKELIEST, _OTHERS, _OF_MMA = 16, 8, 4
 _OF_EACH_KIND = {DirectTiling: (6, 4), MultistageTiling: (4, 3), WgmmaTiling: (2, 1)}
 _HOPELESS = 3  # times the least estimate
-_OFFERED = {*DEFAULT_TILINGS, *PARTS_TILINGS, *DIRECT_TILINGS}
 
 
 def kernels_to_time(work: Work, card: DeviceInfo, random: Random) -> list[str]:
@@ -54,7 +53,9 @@ def kernels_of_each_kind(work: Work, card: DeviceInfo, random: Random) -> list[s
         own = [
             choice
             for choice, time in priced.items()
-            if isinstance(choice.tiling, kind) and choice.tiling in _OFFERED and time < slowest
+            if isinstance(choice.tiling, kind)
+            and choice.tiling in OFFERED_TILINGS
+            and time < slowest
         ]
         rest = own[likeliest : 5 * likeliest]
         choices += own[:likeliest] + random.sample(rest, min(others, len(rest)))

@@ -1,17 +1,28 @@
 """Recorded timings as arrays, beside what the cost model is told about each kernel."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from calibration.timings import Timings
 from pycutlass.model.device import DeviceInfo
-from pycutlass.planning.catalog import DEFAULT_TILINGS, parse_choice, spec_of
-from pycutlass.planning.choose import as_multiplied
+from pycutlass.planning.catalog import OFFERED_TILINGS, parse_choice, spec_of
+from pycutlass.planning.choose import as_multiplied, multiplied
 from pycutlass.planning.cost.constants import Constants
-from pycutlass.planning.cost.model import cover_of, microseconds
+from pycutlass.planning.cost.direct import direct_microseconds, direct_traits_of
+from pycutlass.planning.cost.model import cover_of, microseconds, pass_microseconds
 from pycutlass.planning.cost.traits import Array, Traits, traits_of
+from pycutlass.planning.direct import DirectSpec
 from pycutlass.planning.geometry import Geometry, rows_of
+
+
+class _Kind(NamedTuple):
+    """Timings of one kind are priced together."""
+
+    is_direct: bool
+    is_grouped: bool
 
 
 class Table:
@@ -20,38 +31,53 @@ class Table:
     def __init__(self, card: DeviceInfo, timings: Sequence[Timings]) -> None:
         self._card, self.timings = card, timings
         counts = [len(each.microseconds) for each in timings]
-        self.starts, self.owners = (
-            np.cumsum([0, *counts[:-1]]),
-            np.repeat(range(len(counts)), counts),
-        )
+        self.starts = np.cumsum([0, *counts[:-1]])
+        self.owners = np.repeat(range(len(counts)), counts)
         self.log_times = np.log([time for each in timings for time in each.microseconds.values()])
         self.losses = self.above_best(self.log_times)
-        numbers = np.array([row for each in timings for row in self._rows(each)], float)
-        self._is_offered, self._is_grouped = numbers[:, :2].T == 1
-        self._columns = [numbers[self._is_grouped == value].T[2:].copy() for value in (False, True)]
+        rows, offered = defaultdict(list), []
+        for place, (kind, is_offered, row) in enumerate(
+            row for each in timings for row in self._rows(each)
+        ):
+            rows[kind].append((place, *row))
+            offered.append(is_offered)
+        self._is_offered = np.array(offered)
+        self._columns = {kind: np.array(some, float).T.copy() for kind, some in rows.items()}
 
-    def _rows(self, timings: Timings) -> list[tuple[float, ...]]:
-        problem = timings.work.problem
-        signature, geometry = as_multiplied(problem)
-        rows: list[tuple[float, ...]] = []
+    def _rows(self, timings: Timings) -> Iterator[tuple[_Kind, bool, tuple[float, ...]]]:
+        whole, forms = timings.work.problem, {}
         for tiling, swapped, slices, placed in map(parse_choice, timings.microseconds):
+            if tiling.family not in forms:
+                problem, *passes = multiplied(whole, tiling.family)
+                forms[tiling.family] = *as_multiplied(problem), rows_of(problem), passes
+            signature, geometry, m, passes = forms[tiling.family]
             form = signature.swapped() if swapped else signature
             spec = spec_of(tiling, form.for_partial_sums() if slices > 1 else form, self._card)
-            traits = traits_of(spec.for_weight(*geometry.weight_size(swapped)), swapped, placed)
-            is_offered = tiling in DEFAULT_TILINGS and not spec.is_avoided
-            work = geometry.is_grouped, rows_of(problem), slices, *geometry
-            rows.append((is_offered, *work, *traits))
-        return rows
+            if isinstance(spec, DirectSpec):
+                traits = direct_traits_of(spec, swapped)
+            else:
+                traits = traits_of(spec.for_weight(*geometry.weight_size(swapped)), swapped, placed)
+            kind = _Kind(isinstance(spec, DirectSpec), geometry.is_grouped)
+            is_offered = tiling in OFFERED_TILINGS and not spec.is_avoided
+            yield kind, is_offered, (*passes, m, slices, *geometry, *traits)
 
     def log_estimates(self, constants: Constants) -> Array:
-        estimates = np.empty(len(self.log_times))
-        for is_grouped in (False, True):
-            chosen = self._is_grouped == is_grouped
-            m, slices, *rest = self._columns[is_grouped]
-            layer = Geometry(*rest[: len(Geometry._fields)])._replace(is_grouped=is_grouped)
-            kernel = Traits(*rest[len(Geometry._fields) :])
-            cover = cover_of(kernel, layer, m)
-            estimates[chosen] = microseconds(constants, kernel, layer, m, cover, slices, self._card)
+        estimates, card = np.empty(len(self.log_times)), self._card
+        for kind, columns in self._columns.items():
+            (places, launches, moved_bytes, m, slices), sizes, traits = np.split(
+                columns, [5, 5 + len(Geometry._fields)]
+            )
+            layer = Geometry(*sizes)._replace(is_grouped=kind.is_grouped)
+            if kind.is_direct:
+                times = direct_microseconds(constants, traits, layer, m, slices, card)
+            else:
+                kernel = Traits(*traits)
+                times = microseconds(
+                    constants, kernel, layer, m, cover_of(kernel, layer, m), slices, card
+                )
+            estimates[places.astype(int)] = times + pass_microseconds(
+                constants, launches, moved_bytes, card
+            )
         return np.log(estimates)
 
     def above_best(self, values: Array) -> Array:

@@ -39,30 +39,42 @@ class ScaleCopies {
   DEVICE ScaleCopies(const Matrix& matrix, Batch batch, int row, int row_end, uint32 thread)
       : matrix_(matrix),
         row_(row),
-        row_end_(row_end),
         thread_(thread % threads),
+        rows_left_(row_end - row_of(thread_)),
         first_(matrix.at(batch, block_of(thread_), thread_ / across)) {}
 
   DEVICE void fetch(char* tile, uint32 k, uint32 k_end) const {
+    const char* line = first_ + k / Config::block_k * matrix_.column_stride;
+    char* const target = tile + thread_ * copy_bytes;
+    k += thread_ / across * Config::block_k;
 #pragma unroll
     for (int more = 0; more < copies; more += threads) {
-      const uint32 copy = thread_ + more, line = copy / across;
+      const uint32 copy = thread_ + more;
       if (more + threads > copies && int(copy) >= copies) break;
-      const int rows_on = block_of(copy) - block_of(thread_), lines_on = line - thread_ / across;
-      const char* source = first_ + rows_on * matrix_.row_stride +
-                           (k / Config::block_k + lines_on) * matrix_.column_stride;
-      const bool is_inside = row_of(copy) < row_end_ && k + line * Config::block_k < k_end;
-      isa::cp_async_zero_fill<copy_bytes, cache>(tile + copy * copy_bytes, source,
+      // Where they can be constants, the copies need no registers of their own.
+      const int lines_on = is_regular ? more / across : copy / across - thread_ / across;
+      const int rows_on = is_regular ? more % across * copy_rows : row_of(copy) - row_of(thread_);
+      const int blocks_on = Layout::block_rows > 1 ? block_of(copy) - block_of(thread_) : rows_on;
+      const char* source = line + blocks_on * matrix_.row_stride + lines_on * matrix_.column_stride;
+      const bool is_inside = rows_on < rows_left_ && k + lines_on * Config::block_k < k_end;
+      isa::cp_async_zero_fill<copy_bytes, cache>(target + more * copy_bytes, source,
                                                  is_inside ? copy_bytes : 0);
     }
   }
 
  private:
-  DEVICE uint32 row_of(uint32 copy) const { return row_ + copy % across * (Layout::rows / across); }
-  DEVICE int block_of(uint32 copy) const { return row_of(copy) / most(Layout::block_rows, 1); }
+  static constexpr int copy_rows = Layout::rows / across;
+  static constexpr bool is_regular =
+      Layout::lines == 1 || threads % across == 0 || across % threads == 0;
+
+  DEVICE int row_of(uint32 copy) const { return row_ + copy % across * copy_rows; }
+  DEVICE int block_of(uint32 copy) const {
+    return uint32(row_of(copy)) / most(Layout::block_rows, 1);
+  }
 
   const Matrix& matrix_;
-  const uint32 row_, row_end_, thread_;
+  const uint32 row_, thread_;
+  const int rows_left_;
   const char* const first_;
 };
 

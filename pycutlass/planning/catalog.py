@@ -51,6 +51,9 @@ _OF_ONE_WIDTH: tuple[Tiling, ...] = (
     MultistageTiling("simt", 64, 64, 64, 32, 32),
     MultistageTiling("simt", 32, 64, 128, 32, 16),
     MultistageTiling("simt", 64, 32, 128, 32, 16),
+    MultistageTiling("simt", 64, 64, 32, 32, 32),
+    MultistageTiling("simt", 128, 32, 64, 32, 32),
+    MultistageTiling("simt", 32, 128, 64, 32, 32),
     MultistageTiling("mma", 128, 128, 128, 64, 64),
     MultistageTiling("mma", 128, 64, 128, 32, 32),
     MultistageTiling("mma", 128, 64, 64, 64, 32),
@@ -180,7 +183,7 @@ PARTS_TILINGS: tuple[Tiling, ...] = (
 )
 # A thread to a tile; threads along K, for a K-major B; and along N too, for any other.
 _DIRECT = """
-    1x1x16 1x4x16 4x1x16 4x4x16 4x16x16 4x64x16
+    1x1x16 1x4x16 4x1x16 8x1x16 4x4x16 8x4x16
     1x1x128 1x1x512 1x1x4096 1x1x16384 1x4x128 1x4x512 1x4x2048
     4x4x128 4x4x512 4x4x4096 8x4x128 8x4x512 8x4x2048
     1x32x512 1x128x128 4x32x64 4x32x512 4x128x128 8x32x512 8x128x128
@@ -194,6 +197,7 @@ DEFAULT_TILINGS = (
     *(parse_choice(f"wgmma_{name}").tiling for name in _SHORTLIST.split()),
     *WEIGHT_ONLY_TILINGS,
 )
+OFFERED_TILINGS = frozenset((*DEFAULT_TILINGS, *PARTS_TILINGS, *DIRECT_TILINGS))
 
 
 @lru_cache(maxsize=1024)

@@ -38,6 +38,11 @@ class DirectSpec(Spec[DirectTiling]):
     def is_avoided(self) -> bool:
         return self._sum_bytes > 128 and self.tiling.m > 4
 
+    @property
+    def goes_across(self) -> bool:
+        """Over a short K, tiles go along their rows. Otherwise they go down, and share B."""
+        return self.tiling.threads_along_k == 1
+
     def can_read(self, layout: Layout, lines: int) -> bool:
         return True
 

@@ -8,7 +8,7 @@ from pycutlass.model.device import DeviceInfo
 from pycutlass.planning.candidates import Candidate, Candidates
 from pycutlass.planning.catalog import DIRECT_TILINGS, spec_of
 from pycutlass.planning.cost.constants import FITTED
-from pycutlass.planning.cost.direct import direct_microseconds, direct_traits_of
+from pycutlass.planning.cost.direct import direct_microseconds, direct_slices, direct_traits_of
 from pycutlass.planning.cost.traits import Array
 from pycutlass.planning.direct import DirectSpec
 from pycutlass.planning.geometry import Geometry
@@ -23,7 +23,8 @@ class DirectCandidates(Candidates):
 
     def estimates(self, geometry: Geometry, rows: Array) -> tuple[Array, Array]:
         fill, table, m = self._table[0], self._table[1:], np.asarray(rows, float)[:, None]
-        times, slices = direct_microseconds(FITTED, table, geometry, m, fill, self._device)
+        slices = direct_slices(table, geometry, m, fill)
+        times = direct_microseconds(FITTED, table, geometry, m, slices, self._device)
         return np.where((fill == 0) | (slices > 1), times, np.inf), slices
 
 

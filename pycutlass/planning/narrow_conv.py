@@ -18,7 +18,7 @@ from pycutlass.planning.steps import NarrowConvStep, Step
 from pycutlass.planning.tiling import NARROW
 
 WIDEST_GROUP = 8  # in channels, and in filters
-_THREADS, _BLOCKS_PER_SM = 128, 2
+_THREADS, _BLOCKS_PER_SM = 128, 3
 _SUM_BYTES = 128  # of a thread
 _LOADED_REGISTERS = 40  # that a segment's pixels may fill
 _MOST_PIXELS, _MOST_TAPS, _MOST_MULTIPLIES = 8, 7, 512  # in a thread's segment

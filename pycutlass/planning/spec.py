@@ -147,7 +147,11 @@ class Spec(ABC, Generic[Shape]):
         out = self.signature.out_layout
         if not (out.by_rows and out.copy_bytes):
             return "element"
-        return "wide" if out.has_whole_chunks else "shifted"
+        if out.has_whole_chunks:
+            return "wide"
+        # Shifting pays only for a warp's long rows, or for single bytes.
+        is_long = self.tiling.family == "wgmma" and not self.tiling.converts_weights
+        return "shifted" if is_long or self.signature.out_type.itemsize == 1 else "element"
 
     def _objection_of_tensor_cores(self) -> str | None:
         if self.is_in_parts and not self.signature.is_plain:

@@ -160,15 +160,15 @@ class ProductLauncher(_TileLauncher):
 
 
 class DirectLauncher(ProductLauncher):
-    """A block for several tiles. They go down the rows first, and so share B."""
+    """A block for several tiles."""
 
     def _lay_out(self, fields: Any, rows: int) -> int:
         spec, (m, n) = self._step.spec, self._sizes_at(rows)
         assert isinstance(spec, DirectSpec)
         counts = ceil_div(m, self._tile[0]), ceil_div(n, self._tile[1])
-        return ceil_div(
-            self._set_raster(fields, Strips(counts, 0, counts[0])), spec.tiles_per_block
-        )
+        side = int(spec.goes_across)
+        items = self._set_raster(fields, Strips(counts, side, counts[side]))
+        return ceil_div(items, spec.tiles_per_block)
 
 
 class PersistentLauncher(ProductLauncher):

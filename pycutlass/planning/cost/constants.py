@@ -38,5 +38,31 @@ class Constants(NamedTuple):
     warp_column: float = 3.01  # for each column of a slab
     copied_subtile: float = 252.0  # for each that threads store, and not TMA
 
+    # The rest are fitted to work of any shape. Those of the passes around a product:
+    pass_launch: float = 0.626  # microseconds
+    repack: float = 0.905  # what one takes, over the time that memory would need
+    turned_patch: float = 0.0084  # microseconds to transpose 128 values of 128 bytes of rows
+    shifted_subtile: float = 310.0  # cycles more to store one at an unaligned address
+
+    # Those of a multistage kernel, unless it has a narrow weight:
+    multistage_launch: float = 1.61  # microseconds
+    multistage_tile: float = 481.0  # cycles to find a tile, fill the ring and start the epilogue
+    narrow_copy: float = 1.32  # cycles for each further copy that an unaligned line takes
+    shift: float = 8.8  # cycles for each line that comes through registers
+    element_store: float = 4.72  # cycles for each instruction that stores single elements
+    fma: float = 1.48  # what the ordinary cores take, over their nominal time
+    parts: float = 1.52  # the same for float32's parts
+    lone_warp: float = 0.388  # the stalls of a scheduler's only warp, over its work
+
+    # Those of a direct kernel:
+    direct_launch: float = 1.3  # microseconds
+    direct_latency: float = 670.0  # cycles for a thread's loads to arrive
+    direct_start: float = 107.0  # instructions to find a tile and its addresses
+    direct_instruction: float = 1.7  # a scheduler's cycles for each
+    direct_serial: float = 3.28  # a thread's own cycles for each
+    direct_widening: float = 0.822  # instructions to widen a narrow float
+    direct_l1: float = 0.4  # cycles for each line that a load touches
+    direct_sector: float = 1.8  # cycles for each sector that a store touches
+
 
 FITTED = Constants()

@@ -1,7 +1,4 @@
-"""How long a direct kernel should take, from its instructions and the lines that it asks for.
-
-It has no constants of its own to fit: the rates are nominal, or those of the other kernels.
-"""
+"""How long a direct kernel should take, from its instructions and the lines that it asks for."""
 
 from math import log2
 from typing import NamedTuple
@@ -9,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pycutlass.model.device import DeviceInfo
-from pycutlass.model.types import COMPLEX64, COMPLEX128, FLOAT64
+from pycutlass.model.types import BYTE_INTEGERS, COMPLEX64, COMPLEX128, FLOAT8S, FLOAT64, HALVES
 from pycutlass.planning.catalog import MOST_SLICES
 from pycutlass.planning.cost.constants import Constants
 from pycutlass.planning.cost.model import slowest
@@ -18,10 +15,10 @@ from pycutlass.planning.direct import DirectSpec
 from pycutlass.planning.finish import SLICES_AT_ONCE
 from pycutlass.planning.geometry import Geometry
 
-_DOUBT = 1.6  # the tensor cores' estimates are fitted, so these must be clearly lower to win
-_START_INSTRUCTIONS = 120  # to find a tile and its addresses
+_SECTOR_BYTES = 32
 _MOST_TILES = 2**30
 _MULTIPLY_SLOTS = {FLOAT64: 2, COMPLEX64: 4, COMPLEX128: 8}  # of a scheduler, for a multiply-add
+_WIDENINGS = {**dict.fromkeys((*HALVES, *BYTE_INTEGERS), 1), **dict.fromkeys(FLOAT8S, 4)}
 
 
 class Side(NamedTuple):
@@ -44,11 +41,12 @@ class DirectTraits(NamedTuple):
     run_bytes: Array
     pass_bytes: Array  # of K, in one pass of the loop
     pass_instructions: Array
+    pass_widenings: Array
     end_instructions: Array
     stores: Array
     result_bytes: Array
     swapped: Array
-    doubt: Array
+    stores_rows: Array
 
 
 def direct_traits_of(spec: DirectSpec, swapped: bool) -> tuple[float, ...]:
@@ -59,9 +57,7 @@ def direct_traits_of(spec: DirectSpec, swapped: bool) -> tuple[float, ...]:
         Side(rows * spec.depth / piece, piece * size, k_major, repacked)
         for (rows, k_major, piece), repacked in zip(spec.loads, spec.repacked, strict=True)
     ]
-    arithmetic = spec.depth * (
-        results * _MULTIPLY_SLOTS.get(signature.dtype, 1) + values * (size < 4) * (3 - size)
-    )
+    arithmetic = spec.depth * results * _MULTIPLY_SLOTS.get(signature.dtype, 1)
     loading = sum(side.loads * (2 + side.load_bytes / 8 + (not side.k_major)) for side in sides)
     traits = DirectTraits(
         tiling.m,
@@ -74,52 +70,66 @@ def direct_traits_of(spec: DirectSpec, swapped: bool) -> tuple[float, ...]:
         spec.run * size,
         spec.depth * tiling.threads_along_k * size,
         arithmetic + loading + 2 * values,
-        results * (2 * log2(tiling.threads_along_k) + 4) + 40 * len(signature.inputs.vectors),
+        spec.depth * values * _WIDENINGS.get(signature.dtype, 0),
+        results * (2 * log2(tiling.threads_along_k) * max(size // 4, 1) + 4)
+        + 40 * len(signature.inputs.vectors),
         results / spec.store_run,
         signature.out_type.itemsize,
         swapped,
-        _DOUBT if size < 4 or spec.rounds_to_tf32 else 1,
+        signature.out_layout.by_rows,
     )
     return *traits, *sides[0], *sides[1]
 
 
+def direct_slices(table: Array, layer: Geometry, m: Array, fill: Array) -> Array:
+    """Of K, that make `fill` blocks. `table` has a column for each kernel."""
+    kernel = DirectTraits(*table[: len(DirectTraits._fields)])
+    *_, down, across = _cover(kernel, layer, m)
+    steps = np.ceil(layer.k_bytes / (16 * kernel.threads_along_k))
+    wanted = np.floor(fill * kernel.tiles_per_block / (down * across * layer.matrices))
+    return np.ceil(steps / np.ceil(steps / wanted.clip(1, MOST_SLICES)))
+
+
+def _cover(kernel: DirectTraits, layer: Geometry, m: Array) -> tuple[Array, ...]:
+    rows, columns = np.where(kernel.swapped, layer.n, m), np.where(kernel.swapped, m, layer.n)
+    return rows, columns, np.ceil(rows / kernel.rows), np.ceil(columns / kernel.columns)
+
+
 def direct_microseconds(
-    c: Constants, table: Array, layer: Geometry, m: Array, fill: Array, device: DeviceInfo
-) -> tuple[Array, Array]:
-    """With the slices of K that make `fill` blocks. `table` has a column for each kernel."""
+    c: Constants, table: Array, layer: Geometry, m: Array, slices: Array, device: DeviceInfo
+) -> Array:
     kernel = DirectTraits(*table[: len(DirectTraits._fields)])
     a, b = (Side(*part) for part in np.split(table[len(kernel) :], 2))
-    rows, columns = np.where(kernel.swapped, layer.n, m), np.where(kernel.swapped, m, layer.n)
-    down, across = np.ceil(rows / kernel.rows), np.ceil(columns / kernel.columns)
+    rows, columns, down, across = _cover(kernel, layer, m)
     tiles = down * across * layer.matrices
-    steps = np.ceil(layer.k_bytes / (16 * kernel.threads_along_k))
-    wanted = np.floor(fill * kernel.tiles_per_block / tiles).clip(1, MOST_SLICES)
-    slices = np.ceil(steps / np.ceil(steps / wanted))
     passes = np.ceil(layer.k_bytes / slices / kernel.pass_bytes)
     blocks = np.ceil(np.ceil(tiles * slices / kernel.tiles_per_block) / device.sm_count)
     tile_threads = kernel.threads_along_n * kernel.threads_along_k
     warps = blocks * np.ceil(np.minimum(tiles * slices, kernel.tiles_per_block) * tile_threads / 32)
 
-    # A warp's tiles lie one below another. They share B until they reach the matrix's end.
+    # A warp's tiles lie one below another, or else go across first: see DirectSpec.goes_across.
     warp_tiles = np.maximum(32 / tile_threads, 1)
-    a_lines = _lines(kernel, a, layer, warp_tiles, kernel.rows, np.ceil(warp_tiles / down))
-    b_tiles, thread_columns = np.ceil(warp_tiles / down), kernel.columns / kernel.threads_along_n
-    b_lines = _lines(kernel, b, layer, b_tiles * kernel.threads_along_n, thread_columns, b_tiles)
-    row_lines = np.minimum(kernel.rows * columns * kernel.result_bytes / LINE_BYTES, 1)
-    l1 = passes * (a.loads * a_lines + b.loads * b_lines) + kernel.stores * warp_tiles * row_lines
-    instructions = _START_INSTRUCTIONS + passes * kernel.pass_instructions + kernel.end_instructions
-    read = (
-        np.minimum(rows, kernel.rows) + np.minimum(columns, kernel.columns) * b_tiles / warp_tiles
-    )
-    l2 = warps * 32 / tile_threads * read * (layer.k_bytes / LINE_BYTES) / slices * c.l2
-    waiting = np.ceil(blocks / kernel.blocks_per_sm) * (passes + 1) * c.latency / 2
-    cycles = (warps * instructions / SCHEDULERS, warps * l1, l2, waiting)
+    tiles_across = np.where(kernel.threads_along_k == 1, np.minimum(warp_tiles, across), 1)
+    tiles_down = warp_tiles / tiles_across
+    matrices, lanes_across = np.ceil(tiles_down / down), tiles_across * kernel.threads_along_n
+    thread_columns = kernel.columns / kernel.threads_along_n
+    a_lines = _lines(kernel, a, layer, tiles_down, kernel.rows, matrices)
+    b_lines = _lines(kernel, b, layer, matrices * lanes_across, thread_columns, matrices)
+    l1 = passes * (a.loads * a_lines + b.loads * b_lines) * c.direct_l1
+    sectors = _sectors(kernel, (tiles_down, lanes_across), rows, columns)
+    storing = kernel.stores * sectors * np.minimum(32 / tile_threads, 1) * c.direct_sector
+    each_pass = kernel.pass_instructions + c.direct_widening * kernel.pass_widenings
+    instructions = c.direct_start + passes * each_pass + kernel.end_instructions
+    serial = passes * c.direct_latency + instructions * c.direct_serial
+    waiting = np.ceil(blocks / kernel.blocks_per_sm) * serial
+    issuing = warps * instructions * c.direct_instruction / SCHEDULERS
+    cycles = (issuing, warps * l1, warps * storing, waiting)
 
     rate = device.memory_bytes_per_microsecond
     times = m * (layer.a_row_bytes / rate), layer.weight_bytes / rate
     a_time, b_time = np.where(kernel.swapped, *times[::-1]), np.where(kernel.swapped, *times)
     # Each column of tiles reads all of its matrix's A again.
-    is_evicted = rows * float(layer.k_bytes) > device.l2_bytes / 2
+    is_evicted = (rows * layer.k_bytes > device.l2_bytes / 2) & (kernel.threads_along_k > 1)
     stored = m * layer.n * layer.matrices * kernel.result_bytes
     moving = a_time * np.where(is_evicted, across, 1) + b_time + stored * (c.write / rate)
     longest = np.maximum.reduce([moving, *(each / c.clock for each in cycles)])
@@ -127,9 +137,26 @@ def direct_microseconds(
 
     rounds = np.ceil(slices / SLICES_AT_ONCE) * (c.latency / 4 / c.clock)
     finishing = (slices > 1) * (c.finish + rounds + stored * slices * (c.partial_sums / 1e6))
-    repacking = a.repacked * (c.launch + 2 * a_time) + b.repacked * (c.launch + 2 * b_time)
-    total = c.launch + repacking + kernel.doubt * working + finishing
-    return np.where(tiles * slices < _MOST_TILES, total, np.inf), slices
+    repacking = a.repacked * (c.pass_launch + 2 * a_time) + b.repacked * (
+        c.pass_launch + 2 * b_time
+    )
+    total = c.direct_launch + repacking + working + finishing
+    return np.where(tiles * slices < _MOST_TILES, total, np.inf)
+
+
+def _sectors(
+    kernel: DirectTraits, lanes: tuple[Array, Array], rows: Array, columns: Array
+) -> Array:
+    """That one of a warp's stores touches, with so many lanes down and across a dense result."""
+    steps = kernel.rows, kernel.columns / kernel.threads_along_n
+    lanes = lanes[0], np.minimum(lanes[1], np.ceil(columns / steps[1]))
+    along, lines, step, pitch = (
+        np.where(kernel.stores_rows, *pair) for pair in (lanes[::-1], lanes, steps[::-1], steps)
+    )
+    sectors = kernel.result_bytes / _SECTOR_BYTES  # of one result
+    in_a_line = np.minimum(np.ceil(along * step * sectors), along)
+    spanned = lines * pitch * np.where(kernel.stores_rows, columns, np.maximum(rows, along))
+    return np.minimum(lines * in_a_line, np.ceil(spanned * sectors))
 
 
 def _lines(

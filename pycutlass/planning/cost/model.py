@@ -74,17 +74,39 @@ def microseconds(
     moving = (a_time + b_time) * kernel.growth + stored * (c.write / rate) + epilogue
 
     finishing = (slices > 1) * (c.finish + stored * slices * (c.partial_sums / 1e6))
-    repacking = kernel.repacks_a * (c.launch + (1 + kernel.growth) * a_time)
-    repacking = repacking + kernel.repacks_b * (c.launch + (1 + kernel.growth) * b_time)
-    starting = c.launch + c.placed_launch * kernel.placed
+    repacking = kernel.repacks_a * _repacking(c, kernel, layer, a_time * rate, kernel.turns_a, rate)
+    repacking = repacking + kernel.repacks_b * _repacking(
+        c, kernel, layer, b_time * rate, kernel.turns_b, rate
+    )
+    starting = (
+        np.where(kernel.is_multistage, c.multistage_launch, c.launch)
+        + c.placed_launch * kernel.placed
+    )
     # As a ratio, since the fourth power of a huge product's time would overflow a float32.
     return repacking + starting + moving * slowest(2, computing / moving, 1) + finishing
+
+
+def _repacking(
+    c: Constants, kernel: Traits, layer: Geometry, size: Array, turns: Array, rate: float
+) -> Array:
+    """Short rows are padded, and fill only a part of a transposed patch."""
+    padded = size * (np.ceil(layer.k_bytes / 16) * 16 / layer.k_bytes)
+    patches = (
+        size
+        / layer.k_bytes
+        * turns
+        / LINE_BYTES
+        * np.ceil(layer.k_bytes / (128 * np.maximum(turns, 1)))
+    )
+    return c.pass_launch + slowest(
+        1, (size + kernel.growth * padded) * (c.repack / rate), c.turned_patch * patches
+    )
 
 
 def pass_microseconds(
     c: Constants, launches: Array, moved_bytes: Array, device: DeviceInfo
 ) -> Array:
-    return launches * c.launch + moved_bytes / device.memory_bytes_per_microsecond
+    return launches * c.pass_launch + moved_bytes / device.memory_bytes_per_microsecond
 
 
 def _step_cycles(c: Constants, kernel: Traits, cover: Cover, busy: Array, together: Array) -> Array:
@@ -94,16 +116,28 @@ def _step_cycles(c: Constants, kernel: Traits, cover: Cover, busy: Array, togeth
     requests = (cover.a_lines / kernel.cluster_n + cover.b_lines / kernel.cluster_m) * merged * busy
     pixels = cover.a_lines * (c.pixel * kernel.pixel_requests)
     lines = cover.a_lines + cover.b_lines
-    multiplying = kernel.multiply_cycles * (1 + c.lone_promotion * kernel.promotes_alone)
+    multiplying = kernel.multiply_cycles * (
+        1
+        + c.lone_promotion * kernel.promotes_alone
+        + (c.fma - 1) * kernel.uses_fma
+        + (c.parts - 1) * kernel.cuts_parts
+    )
     multiplying = multiplying + c.promotion * kernel.promotes * kernel.slabs
     converting = kernel.convert_cycles * slowest(1, 1, SCHEDULERS / (kernel.warps * together))
     multiplying = slowest(1, multiplying, converting)
     # Warps that do every job spend their own turns on loading.
     access = np.where(kernel.convert_cycles > 0, c.narrow_access, c.warp_access)
     loading = (pixels + access * (lines + kernel.shared_lines)) * (1 - kernel.is_specialised)
+    loading = loading + kernel.rows * (
+        c.narrow_copy * kernel.further_copies_a + c.shift * kernel.shifts_a
+    )
+    loading = loading + kernel.columns * (
+        c.narrow_copy * kernel.further_copies_b + c.shift * kernel.shifts_b
+    )
+    stalls = 1 + c.lone_warp * kernel.is_multistage * SCHEDULERS / (kernel.warps * together)
     bound = slowest(
         3,
-        (multiplying + loading) * (1 - c.idle_gain * (1 - busy)),
+        (multiplying + loading) * stalls * (1 - c.idle_gain * (1 - busy)),
         kernel.shared_lines + c.shared_write * lines,
         c.l2 * (requests + pixels * busy * kernel.is_specialised),
         np.maximum(c.latency / kernel.steps_in_flight, c.issue / kernel.producers) / together,
@@ -117,12 +151,18 @@ def _epilogue_cycles(c: Constants, kernel: Traits) -> Array:
         c.store * kernel.result_bytes
         + c.arithmetic * kernel.computes
         + c.column_store * kernel.stores_columns
+        + c.element_store * (kernel.stored_elements > 0) / np.maximum(kernel.stored_elements, 1)
     )
-    each_slab = c.warp_column * kernel.columns + c.copied_subtile * kernel.copied_subtiles
-    # Warps that do every job wait for their first stage, and again for the epilogue's vectors.
-    # Those of a narrow weight's kernels load both at once, which `launch` covers.
-    waits = (1 + np.minimum(kernel.computes, 1)) * (kernel.convert_cycles == 0)
-    fixed = c.tile + c.latency * waits * (1 - kernel.is_specialised)
+    each_slab = (
+        c.warp_column * kernel.columns
+        + c.copied_subtile * kernel.copied_subtiles
+        + c.shifted_subtile * kernel.shifted_subtiles
+    )
+    # A multistage kernel waits again for the epilogue's vectors. A narrow weight's loads them with
+    # its first stage, which `launch` covers.
+    fixed = np.where(
+        kernel.is_multistage, c.multistage_tile + c.latency * np.minimum(kernel.computes, 1), c.tile
+    )
     return fixed + kernel.rows * kernel.columns * each_result + kernel.slabs * each_slab
 
 

@@ -8,6 +8,7 @@ from math import gcd, hypot
 from typing import Any, NamedTuple
 
 from pycutlass.model.types import COMPLEXES, FLOAT64, is_integer, real_type
+from pycutlass.model.view import WIDEST_ACCESS
 from pycutlass.planning.float_parts import GROWTH, PartsSpec
 from pycutlass.planning.spec import Spec
 from pycutlass.planning.tiling import MultistageTiling, Tiling
@@ -52,8 +53,19 @@ class Traits(NamedTuple):
     stores_columns: Array = 0
     copied_subtiles: Array = 0  # in a slab, that TMA cannot store
     convert_cycles: Array = 0  # for a step of a narrow weight
-    warps: Array = 1  # that share that work
+    warps: Array = 1  # that multiply one tile
     growth: Array = 1  # what it loads, over the operands' size
+    turns_a: Array = 0  # the size of its values, if repacking transposes it
+    turns_b: Array = 0
+    is_multistage: Array = 0  # and has no narrow weight
+    uses_fma: Array = 0
+    cuts_parts: Array = 0
+    shifted_subtiles: Array = 0
+    further_copies_a: Array = 0  # for each line, beside an aligned one's
+    further_copies_b: Array = 0
+    shifts_a: Array = 0
+    shifts_b: Array = 0
+    stored_elements: Array = 0  # that a warp stores with one instruction, if they go singly
 
 
 @lru_cache(maxsize=2048)
@@ -65,6 +77,12 @@ def traits_of(spec: Spec[Tiling], swapped: bool, placed: bool) -> Traits:
     if spec.is_in_parts:
         own |= _of_parts(spec, own)
     repacked = (True, True) if isinstance(spec, PartsSpec) else spec.repacked
+    a, b = signature.layouts[:2]
+    turns = [
+        is_repacked * (not layout.by_rows) * signature.dtype.itemsize
+        for is_repacked, layout in zip(repacked, (a, b), strict=False)
+    ]
+    own |= {"turns_a": turns[swapped], "turns_b": turns[not swapped]}
     return Traits(
         tiling.m,
         spec.result_columns,
@@ -101,6 +119,7 @@ def _of_wgmma(spec: WgmmaSpec) -> dict[str, float]:
         "promotes": spec.promotes,
         "promotes_alone": spec.promotes and is_alone,
         "stores_columns": by_columns,
+        "shifted_subtiles": (whole + 1) * (spec.store_width == "shifted"),
         "copied_subtiles": (narrow > 0 and not by_columns) + whole * (not spec.stores_by_tma),
     }
 
@@ -127,12 +146,22 @@ def _of_multistage(spec: Spec[Tiling]) -> dict[str, float]:
     rate //= 1 if real == dtype else 4
     # Neighbouring windows overlap, and so hit in L1, which gets what shared memory leaves.
     crowding = 2 * spec.blocks_per_sm * spec.kernel.shared_bytes / spec.device.shared_bytes
-    copies = crowding * LINE_BYTES / spec.layouts[0].copy_bytes
+    a, b = (layout.copy_bytes for layout in spec.layouts[:2])
+    copies = crowding * LINE_BYTES / a
     return {
         "multiply_cycles": tiling.m * tiling.n * LINE_BYTES / dtype.itemsize / rate,
         "shared_lines": tiling.threads // 32 * (tiling.warp_m + tiling.warp_n),
         "pixel_requests": copies if spec.signature.window else 0,
         "slabs": tiling.warp_m // 16,
+        "is_multistage": not tiling.converts_weights,
+        "warps": tiling.threads // 32,
+        "uses_fma": tiling.family == "simt",
+        "cuts_parts": spec.is_in_parts,
+        "further_copies_a": (WIDEST_ACCESS / a - 1) * (a >= 4) * (not spec.signature.window),
+        "further_copies_b": (WIDEST_ACCESS / b - 1) * (b >= 4),
+        "shifts_a": a < 4,
+        "shifts_b": b < 4,
+        "stored_elements": min(tiling.warp_n, 32) * (spec.store_width != "wide"),
     }
 
 
