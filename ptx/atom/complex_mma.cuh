@@ -17,7 +17,7 @@ class ComplexMmaAtom {
       Swizzled<OperandTile<typename Config::B, Config::tile_n, Config::tile_k, Config::b_k_major>>;
   using Rows = Spread<Config::warp_m, 8, 1>;
   using Columns = Spread<Config::warp_n, 4, 2>;
-  static constexpr int band_rows = 16, band_pitch = 16, steps = 2;
+  static constexpr int band_rows = 16, band_pitch = 16, steps = 2, column_lane_bits = 0b00011;
   static_assert(Config::tile_k == 4 * steps);
 
   // A value of every eighth row of each operand.

@@ -108,7 +108,7 @@ class MmaAtom {
   using LayoutB = Swizzled<OperandTile<B, Config::tile_n, Config::tile_k, Config::b_k_major>>;
   using Rows = Spread<Config::warp_m, 8, 1>;
   using Columns = Spread<Config::warp_n, 4, 2>;
-  static constexpr int band_rows = 16, band_pitch = 16;
+  static constexpr int band_rows = 16, band_pitch = 16, column_lane_bits = 0b00011;
 
   struct Fragments {
     MmaFragment<LayoutA, Config::warp_m, true> a;

@@ -76,7 +76,7 @@ class SimtAtom {
   using LayoutB = Padded<OperandTile<B, Config::tile_n, Config::tile_k, Config::b_k_major>>;
   using Rows = Spread<Config::warp_m, 8, Config::a_k_major ? 1 : load_run>;
   using Columns = Spread<Config::warp_n, 4, Config::b_k_major ? 2 : load_run>;
-  static constexpr int band_rows = 32, band_pitch = 32;
+  static constexpr int band_rows = 32, band_pitch = 32, column_lane_bits = 0b00110;
 
   struct Fragments {
     SimtFragment<LayoutA, Rows, Config::step_depth> a;

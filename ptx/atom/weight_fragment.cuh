@@ -100,7 +100,8 @@ struct TransposedAccumulators {
   using Accumulator = float;
   using Rows = Spread<rows, 4, 2>;
   using Columns = Spread<16 * units, 8, 2>;
-  static constexpr int band_rows = least(rows, 16), band_pitch = band_rows;
+  static constexpr int band_rows = least(rows, 16), band_pitch = band_rows,
+                       column_lane_bits = 0b11100;
 
   DEVICE TransposedAccumulators(int first_row, int first_column)
       : first_row(first_row),

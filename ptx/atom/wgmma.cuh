@@ -21,7 +21,7 @@ class WgmmaAtom {
   using Accumulator = AccumulatorOf<A>;
   using Rows = Spread<16 * slabs, 8, 1>;
   using Columns = Spread<n, 4, 2>;
-  static constexpr int band_rows = 16, band_pitch = 64;
+  static constexpr int band_rows = 16, band_pitch = 64, column_lane_bits = 0b00011;
 
   DEVICE WgmmaAtom(int first_slab, int warp_in_group)
       : first_row(64 * first_slab + 16 * warp_in_group),

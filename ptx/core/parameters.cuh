@@ -87,11 +87,13 @@ struct Groups {
 
 // An epilogue's inputs are numbered by its expression: see pycutlass/model/epilogue.py.
 struct EpilogueParameters {
-  Matrix out, tiles[1];
-  Vector vectors[10];
-  Scalar scalars[1];
+  Matrix out;
   int32 m, n, k;
   int32 out_overflows_l2;
+  Vector vectors[18];
+  Scalar scalars[33];
+  Matrix tiles[9];
+  Matrix further[4];  // any matrices after `out`, and then each reduction's parts
 };
 
 // Where each block notes its SM, if anywhere. Burn-in reads it to name a faulty one.

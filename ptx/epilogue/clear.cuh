@@ -13,8 +13,12 @@ DEVICE void clear_tile(const EpilogueParameters& epilogue, const Tile& tile, int
 #pragma unroll 1
   for (uint32 i = thread; i < uint32(count); i += threads) {
     const int row = tile.row + i / columns, column = tile.column + i % columns;
-    if (column < epilogue.n)
-      isa::store_global(epilogue.out.at({}, row, column), typename Config::Out{});
+    if (column >= epilogue.n) continue;
+#pragma unroll
+    for (int matrix = 0; matrix < Config::Epilogue::matrices; ++matrix) {
+      const Matrix& target = matrix ? epilogue.further[matrix - 1] : epilogue.out;
+      isa::store_global(target.at({}, row, column), typename Config::Out{});
+    }
   }
 }
 

@@ -5,26 +5,30 @@
 namespace pycutlass {
 
 // `row` and `column`, which is even, count from the tile's corner. Config::store_run results leave
-// at once, and N is a multiple of that.
-template <class Config, class Vectors, class Accumulator, int count>
+// at once, and N is a multiple of that. `reduce(i, values...)` gets what the reductions take in.
+template <class Config, class Vectors, class Accumulator, int count, class Reduce = Ignore>
 DEVICE void store_run(const Arithmetic<Config, Vectors>& arithmetic,
                       const EpilogueParameters& epilogue, const Tile& tile, int row, int column,
-                      const Accumulator (&sums)[count]) {
+                      const Accumulator (&sums)[count], Reduce reduce = {}) {
   using Run = Packed<typename Config::Out, Config::store_run>;
   using Sum = Packed<Accumulator, 1>;
   Run runs[count / Config::store_run];
 #pragma unroll
   for (int i = 0; i < count; i += 2) {
-    const auto pair =
-        arithmetic.finish(Sum{sums[i]}, Sum{sums[least(i + 1, count - 1)]}, row, column + i);
+    const auto pairs = arithmetic.finish(Sum{sums[i]}, Sum{sums[least(i + 1, count - 1)]}, row,
+                                         column + i, [&](int odd, auto... values) {
+                                           if (i + odd < count) reduce(i + odd, values...);
+                                         });
+    arithmetic.store_further(pairs, row, column + i,
+                             least(count - i, epilogue.n - tile.column - column - i));
 #pragma unroll
     for (int j = i; j < least(i + 2, count); ++j)
-      runs[j / Config::store_run].at[j % Config::store_run] = pair.at[j - i];
+      runs[j / Config::store_run].at[j % Config::store_run] = pairs.at[0].at[j - i];
   }
   char* target = epilogue.out.at(tile.out_batch, tile.row + row, tile.column + column);
 #pragma unroll
   for (int i = 0; i < count; i += Config::store_run) {
-    if (tile.column + column + i < epilogue.n)
+    if (Config::Epilogue::matrices > 0 && tile.column + column + i < epilogue.n)
       isa::store_global(target + i * epilogue.out.column_stride, runs[i / Config::store_run]);
   }
 }

@@ -4,19 +4,16 @@
 
 namespace pycutlass {
 
-template <class List, int rows>
+template <class List, int rows, int columns>
 struct OwnSlices;
 
-// The tile has at most four columns.
-template <class Value, Axis... axes, int rows>
-struct OwnSlices<VectorList<Value, axes...>, rows> {
-  using Layout = VectorSlices<VectorList<Value, axes...>, ceil_div(rows, 4) * 4, 4>;
-  static constexpr int count = Layout::count;
+template <class Value, int first, Axis... axes, int rows, int columns>
+struct OwnSlices<VectorList<Value, first, axes...>, rows, columns> {
+  using Layout = VectorSlices<VectorList<Value, first, axes...>, rows, columns>;
 
-  DEVICE void load(const Vector* vectors, const EpilogueParameters& epilogue, const Tile& tile) {
+  DEVICE void load(const EpilogueParameters& epilogue, const Tile& tile) {
 #pragma unroll
-    for (int i = 0; i < Layout::total / 4; ++i)
-      groups[i] = Layout::fetch(vectors, epilogue, tile, 4 * i);
+    for (int i = 0; i < Layout::total / 4; ++i) groups[i] = Layout::fetch(epilogue, tile, 4 * i);
   }
 
   template <int vector>
@@ -28,18 +25,12 @@ struct OwnSlices<VectorList<Value, axes...>, rows> {
     return groups[position / 4].at[position % 4];
   }
 
-  Packed<Value, 4> groups[count ? Layout::total / 4 : 1];
+  Packed<Value, 4> groups[Layout::total / 4];
 };
 
+// The tile has at most four columns.
 template <class Config>
-struct ThreadVectors {
-  OwnSlices<typename Config::Epilogue::Factors, Config::tile_m> factors;
-  OwnSlices<typename Config::Epilogue::Offsets, Config::tile_m> offsets;
-
-  DEVICE ThreadVectors(const EpilogueParameters& epilogue, const Tile& tile) {
-    if constexpr (decltype(factors)::count > 0) factors.load(epilogue.vectors, epilogue, tile);
-    offsets.load(epilogue.vectors + factors.count, epilogue, tile);
-  }
-};
+using ThreadVectors =
+    AllSlices<typename Config::Epilogue::Vectors, OwnSlices, ceil_div(Config::tile_m, 4) * 4, 4>;
 
 }  // namespace pycutlass

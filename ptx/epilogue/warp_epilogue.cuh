@@ -15,6 +15,7 @@ class WarpEpilogue {
   static constexpr int weights = Config::weights;
   using Columns = Spread<Atom::Columns::extent / weights, Atom::Columns::lanes, Atom::Columns::run>;
   using Pair = typename Arithmetic<Config>::Pair;
+  using Pairs = typename Arithmetic<Config>::Pairs;
   using Out = typename Config::Out;
   using Store = Choose<Config::store_width == StoreWidth::tma_columns,
                        ColumnStore<Out, Config::tile_m, Columns::extent, Config::staging_bytes>,
@@ -32,6 +33,12 @@ class WarpEpilogue {
   // As bits, so that two narrow results share a register.
   using PairBits = Choose<(sizeof(Pair) > 16), Pair, isa::Bits<sizeof(Pair)>>;
   using Subtile = PairBits[subtile_pairs];
+  using Reducing = WarpReductions<typename Config::Epilogue::Reductions,
+                                  Spread<Atom::band_rows, Rows::lanes, Rows::run>,
+                                  Spread<Store::columns, Columns::lanes, Columns::run>,
+                                  0b11111 ^ Atom::column_lane_bits, Atom::column_lane_bits>;
+  static constexpr int matrices = Config::Epilogue::matrices;
+  static_assert(held == 0 || (matrices == 1 && !Reducing::needed));
 
  public:
   DEVICE WarpEpilogue(const Atom& atom, const EpilogueParameters& parameters, const TensorMap* map,
@@ -42,18 +49,19 @@ class WarpEpilogue {
     send_all_held();
     tile_ = tile;
     const Arithmetic<Config> arithmetic(parameters_, vectors, tile);
+    Reducing reducing;
 #pragma unroll
     for (int index = 0; index < subtiles - held; ++index) {
       if (held == 0 && !is_inside(index)) break;
       // All the loads come before any store, which the compiler would have to keep them behind.
       Subtile subtile;
-      work_out(subtile, index, arithmetic);
-      if (is_inside(index)) send(subtile, index);
+      work_out(subtile, index, arithmetic, reducing);
+      if (matrices > 0 && is_inside(index)) send(subtile, index);
     }
 #pragma unroll
     for (int index = subtiles - held; index < subtiles; ++index) {
       Subtile& subtile = held_[index - (subtiles - held)];
-      work_out(subtile, index, arithmetic);
+      work_out(subtile, index, arithmetic, reducing);
       if (is_last && is_inside(index)) send(subtile, index);
     }
     unsent_ = is_last ? 0 : held;
@@ -100,18 +108,35 @@ class WarpEpilogue {
     return subtile_top < least(+Config::tile_m, row_end() - tile_.row);
   }
 
-  DEVICE void work_out(Subtile& subtile, int index, const Arithmetic<Config>& arithmetic) const {
+  // It leaves the first matrix's results in `subtile`, and sends all others on their way.
+  DEVICE void work_out(Subtile& subtile, int index, const Arithmetic<Config>& arithmetic,
+                       Reducing& reducing) const {
+    const int first_slot = index % band_subtiles * subtile_slots;
+    Pairs pairs[subtile_pairs]{};
 #pragma unroll
     for (int pair = 0; pair < subtile_pairs; ++pair) {
-      const int row_slot = index / band_subtiles * band_slots + 2 * pair / subtile_slots;
-      const int column_slot = index % band_subtiles * subtile_slots + 2 * pair % subtile_slots;
-      const int row = top(index) + row_of(pair), column = left(index) + column_of(pair);
-      const bool exists = column_slot < Columns::slots;
-      subtile[pair] = isa::bit_cast<PairBits>(
-          exists ? arithmetic.finish(accumulators(row_slot, column_slot),
-                                     accumulators(row_slot, column_slot + 1), row, column)
-                 : Pair{});
+      const int band_slot = 2 * pair / subtile_slots, subtile_slot = 2 * pair % subtile_slots;
+      const int row_slot = index / band_subtiles * band_slots + band_slot;
+      const int column_slot = first_slot + subtile_slot;
+      if (column_slot < Columns::slots) {
+        pairs[pair] = arithmetic.finish(
+            accumulators(row_slot, column_slot), accumulators(row_slot, column_slot + 1),
+            top(index) + row_of(pair), left(index) + column_of(pair), [&](int odd, auto... values) {
+              reducing.take(band_slot, subtile_slot + odd, values...);
+            });
+      }
+      subtile[pair] = isa::bit_cast<PairBits>(pairs[pair].at[0]);
     }
+#pragma unroll
+    for (int pair = 0; pair < subtile_pairs * (matrices > 1); ++pair) {
+      const int row = top(index) + row_of(pair), column = left(index) + column_of(pair);
+      if (first_slot + 2 * pair % subtile_slots < Columns::slots && tile_.row + row < row_end())
+        arithmetic.store_further(pairs[pair], row, column, parameters_.n - tile_.column - column);
+    }
+    const Band band{parameters_,     tile_.batch,    tile_.row + top(index), tile_.column + left(0),
+                    Columns::extent, atom_.row_lane, atom_.column_lane};
+    reducing.end_subtile(band, index % band_subtiles * Store::columns);
+    if (index % band_subtiles == band_subtiles - 1) reducing.end_band(band);
   }
 
   // A gated tile's two weights take turns every `turn_columns`, so one thread has both of a

@@ -40,6 +40,8 @@ inline constexpr bool is_one_of = (is_same<T, Options> || ...);
 template <class T>
 inline constexpr bool is_integer = is_one_of<T, int8, uint8, int16, uint16, int32, uint32, int64>;
 template <class T>
+inline constexpr bool is_float = is_one_of<T, float, double>;
+template <class T>
 inline constexpr bool is_float8 = is_one_of<T, float8_e4m3fn, float8_e5m2>;
 
 template <bool condition, class Then, class Else>

@@ -38,12 +38,21 @@ struct DirectGemm {
     add_slices(sums);
     if (!has_results || slice > 0) return;
 
-    const ThreadVectors<Config> vectors(epilogue, tile);
+    ThreadVectors<Config> vectors;
+    vectors.load(epilogue, tile);
     const Arithmetic<Config, ThreadVectors<Config>> arithmetic(epilogue, vectors, tile);
+    WarpReductions<typename Config::Epilogue::Reductions, Spread<rows, 1, 1>, Spread<columns, 1, 1>,
+                   0, 0>
+        reducing;
 #pragma unroll
     for (int row = 0; row < rows; ++row) {
-      if (tile.row + row < epilogue.m) store_run(arithmetic, epilogue, tile, row, 0, sums[row]);
+      if (tile.row + row >= epilogue.m) continue;
+      store_run(arithmetic, epilogue, tile, row, 0, sums[row],
+                [&](int column, auto... values) { reducing.take(row, column, values...); });
     }
+    const Band band{epilogue, tile.batch, tile.row, tile.column, columns, 0, 0};
+    reducing.end_subtile(band, 0);
+    reducing.end_band(band);
   }
 
  private:
@@ -110,12 +119,6 @@ struct DirectGemm {
         });
       }
     }
-  }
-
-  static DEVICE Accumulator shuffled(Accumulator value, int mask) {
-    auto words = isa::bit_cast<Packed<uint32, sizeof(value) / 4>>(value);
-    for (uint32& word : words.at) word = isa::shuffle_xor(word, mask);
-    return isa::bit_cast<Accumulator>(words);
   }
 
   template <class Visit>

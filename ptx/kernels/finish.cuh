@@ -29,19 +29,36 @@ struct Finish {
     vectors.load(epilogue, tile, isa::thread_index(), threads);
     isa::sync_block();
     isa::wait_for_previous_kernel();
-    if (columns_left <= 0) return;
+    // A reduction needs all of a warp's lanes.
+    if (columns_left <= 0 && !Reducing::needed) return;
 
-    const auto sums = add_slices(parameters, tile.batch, tile.row + row, tile.column + column);
+    Packed<Accumulator, 2> sums{};
+    if (columns_left > 0)
+      sums = add_slices(parameters, tile.batch, tile.row + row, tile.column + column);
     const Packed<Accumulator, 1> first{sums.at[0]}, second{sums.at[1]};
-    const auto pair =
-        Arithmetic<Config>(epilogue, vectors, tile).finish(first, second, row, column);
+    const Arithmetic<Config> arithmetic(epilogue, vectors, tile);
+    Reducing reducing;
+    const auto pairs = arithmetic.finish(first, second, row, column, [&](int odd, auto... values) {
+      reducing.take(0, odd, values...);
+    });
+    const Band band{epilogue,         tile.batch,
+                    tile.row + row,   tile.column + column / warp_columns * warp_columns,
+                    warp_columns,     0,
+                    isa::lane_index()};
+    reducing.end_subtile(band, 0);
+    reducing.end_band(band);
+
+    if (Config::Epilogue::matrices == 0 || columns_left <= 0) return;
     char* target = epilogue.out.at(tile.batch, tile.row + row, tile.column + column);
-    isa::store_global(target, pair.at[0]);
-    if (columns_left > 1) isa::store_global(target + epilogue.out.column_stride, pair.at[1]);
+    isa::store_global(target, pairs.at[0].at[0]);
+    if (columns_left > 1) isa::store_global(target + epilogue.out.column_stride, pairs.at[0].at[1]);
+    arithmetic.store_further(pairs, row, column, columns_left);
   }
 
  private:
-  static constexpr int slices_at_once = Config::slices_at_once;
+  static constexpr int slices_at_once = Config::slices_at_once, warp_columns = 64;
+  using Reducing = WarpReductions<typename Config::Epilogue::Reductions, Spread<1, 1, 1>,
+                                  Spread<warp_columns, 32, 2>, 0, 0b11111>;
 
   // The rows of partial sums are padded, so a pair can always be read.
   static DEVICE Packed<Accumulator, 2> add_slices(const Parameters& parameters, Batch batch,

@@ -103,8 +103,12 @@ class Problem:
 
     def simplified(self) -> "Problem":
         """With as few batch dimensions as possible, but at least two, and the largest last."""
-        if self.ends or self.a.window:
-            return self
+        problem = self if self.ends or self.a.window else self._with_fewest_batches()
+        if not self.epilogue.returned:
+            return problem
+        return replace(problem, epilogue=problem.epilogue.with_vectors_staged(bool(self.a.window)))
+
+    def _with_fewest_batches(self) -> "Problem":
         problem = self
         for axis in reversed(range(len(self.batch) - 1)):
             problem = problem._with_batches_merged(axis)

@@ -11,6 +11,7 @@ from pycutlass.model.formulate.gated import formulate_gated
 from pycutlass.model.formulate.gemm import formulate
 from pycutlass.model.formulate.grouped import formulate_grouped
 from pycutlass.model.formulate.options import Options
+from pycutlass.model.function import is_result
 from pycutlass.model.problem import Problem
 from pycutlass.model.types import UINT8
 from pycutlass.ops.any_rows import with_any_rows
@@ -45,6 +46,10 @@ class Call:
             self.rows, self.result_shape = rows_of(self.problem), self.exact.result.shape
             self.choice = self.exact.choice_for(self.rows)
         self.driver, self.result_type = self.lowering.driver, self.lowering.result.dtype
+        self._new_results = [
+            (view.slot, self.result_shape if view.slot == "out" else view.shape, view.dtype)
+            for view in self.lowering.new_results
+        ]
         if self.driver.info.emulated:
             check_emulator_limit(prod(self.result_shape), self.lowering.problem.k)
 
@@ -101,13 +106,11 @@ class Call:
             stream, lead = kind.current_stream(lowering.place), values[lowering.lead]
             if not kind.allocates_for_graphs:
                 driver.release()
-            if lowering.has_out:
-                result = values["out"]
-            else:
-                result, address = kind.empty(
-                    lead, self.result_shape, self.result_type, driver, stream
-                )
+            results = {"out": values.get("out")}
+            for slot, shape, dtype in self._new_results:
+                results[slot], address = kind.empty(lead, shape, dtype, driver, stream)
                 words += (address,)
+            result = lowering.as_returned(results)
             replay = self._replay_for(words)
             if replay.scratch_bytes:
                 if not kind.allocates_for_graphs:
@@ -135,7 +138,12 @@ class Call:
         with self.driver.activated():
             replay = self.load().replay(slots, self.rows)
         overlaps = self._overlaps_in(slots) if lowering.has_out else None
-        return short_path(replay, tensors, layout_of(result), tuple(numbers.values()), overlaps)
+        layouts = (
+            layout_of(result)
+            if not lowering.returns_tuple
+            else [None if each is values.get("out") else layout_of(each) for each in result]
+        )
+        return short_path(replay, tensors, layouts, tuple(numbers.values()), overlaps)
 
     def _overlaps_in(self, slots: tuple[str, ...]) -> Overlaps:
         return Overlaps(self.lowering.result, self.lowering.operands, slots, self.rows)
@@ -161,14 +169,14 @@ class Call:
         given = dict(zip(values, words, strict=True))
         with Transfer(self.driver, arrays, values, stream) as transfer:
             placed = given | {name: transfer.address_of(name, given[name]) for name in arrays}
-            if not has_out:
-                result, placed["out"] = transfer.empty_like(
-                    lead, self.result_shape, self.result_type
-                )
+            new = {}
+            for slot, shape, dtype in self._new_results:
+                new[slot], placed[slot] = transfer.empty_like(lead, shape, dtype)
             self._launch(tuple(placed.values()), transfer)
-            if has_out:
-                return transfer.write_back(given["out"], placed["out"])
-            return transfer.publish(lead, result, placed["out"])
+            results = {slot: transfer.publish(lead, new[slot], placed[slot]) for slot in new}
+            for slot in filter(is_result, given):
+                results[slot] = transfer.write_back(slot, given[slot], placed[slot])
+            return self.lowering.as_returned(results)
 
     def _launch(self, words: Words, transfer: Transfer) -> None:
         replay = self._replay_for(words)

@@ -1,11 +1,12 @@
 """`conv2d`."""
 
+from collections.abc import Callable
 from typing import Any
 
 from pycutlass.model.formulate.conv import Convolution
 from pycutlass.ops.call import Call
 from pycutlass.ops.operands import permuted
-from pycutlass.ops.request import Request, described_call, request_for, run
+from pycutlass.ops.request import Request, call_of, request_for, run
 
 
 def conv2d(
@@ -25,6 +26,7 @@ def conv2d(
     zero_point_w: Any = None,
     bias: Any = None,
     activation: str | None = None,
+    epilogue: Callable[[Any], Any] | None = None,
     out_scale: Any = None,
     out_zero_point: Any = None,
     out: Any = None,
@@ -40,9 +42,9 @@ def conv2d(
     channels-last in memory. docs/layers.md has every rule.
     """
     result = run(*request(**locals()), stream)
-    if out is not None:
-        return result
-    return permuted(result, (0, 3, 1, 2))
+    if isinstance(result, tuple):
+        return tuple(each if each is out else permuted(each, (0, 3, 1, 2)) for each in result)
+    return result if out is not None else permuted(result, (0, 3, 1, 2))
 
 
 def request(
@@ -59,4 +61,4 @@ def request(
 
 def prepare(x: Any, w: Any, **arguments: Any) -> Call:
     """Internal: what conv2d would do with these arguments, before anything is compiled."""
-    return described_call(*request(x, w, **arguments))[0]
+    return call_of(request(x, w, **arguments))

@@ -4,7 +4,7 @@ from typing import Any
 
 from pycutlass.model.formulate.gated import formulate_gated
 from pycutlass.ops.call import Call
-from pycutlass.ops.request import Request, described_call, request_for, run
+from pycutlass.ops.request import Request, call_of, request_for, run
 
 
 def gated_gemm(
@@ -44,4 +44,4 @@ def request(x: Any, w_gate: Any, w_up: Any, **rest: Any) -> Request:
 
 def prepare(x: Any, w_gate: Any, w_up: Any, **arguments: Any) -> Call:
     """Internal: what gated_gemm would do with these arguments, before anything is compiled."""
-    return described_call(*request(x, w_gate, w_up, **arguments))[0]
+    return call_of(request(x, w_gate, w_up, **arguments))

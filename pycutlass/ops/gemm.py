@@ -1,5 +1,6 @@
 """`gemm`."""
 
+from collections.abc import Callable
 from typing import Any
 
 from pycutlass.model.errors import ArgumentTypeError
@@ -7,7 +8,7 @@ from pycutlass.model.formulate.gemm import formulate
 from pycutlass.model.formulate.options import Options
 from pycutlass.ops.call import Call
 from pycutlass.ops.operands import as_array, as_block, as_number
-from pycutlass.ops.request import Request, described_call, request_for, run
+from pycutlass.ops.request import Request, call_of, request_for, run
 
 _OPTIONAL_OPERANDS = (
     *("scale_a", "scale_b", "zero_point_a", "zero_point_b"),
@@ -30,6 +31,7 @@ def gemm(
     zero_point_b: Any = None,
     bias: Any = None,
     activation: str | None = None,
+    epilogue: Callable[[Any], Any] | None = None,
     out_scale: Any = None,
     out_zero_point: Any = None,
     out: Any = None,
@@ -45,12 +47,13 @@ def gemm(
 
         acc = (a - zero_point_a) @ (b - zero_point_b)
         y   = activation(alpha * scale_a * scale_b * acc + beta * c + bias)
-        d   = convert(y / out_scale) + out_zero_point
+        d   = convert(epilogue(y) / out_scale) + out_zero_point
 
     `scale_a` and `zero_point_a` are one value or one a row; `scale_b`, `zero_point_b` and `bias`
     are one value or one a column. With `block_a` or `block_b`, that many rows and columns of the
     operand share a scale. `b` may be narrower than a 16-bit `a`. The result is `out`, or else a new
-    array of the same kind as `a`. docs/api.md has every rule.
+    array of the same kind as `a`. `epilogue` is a function written in NumPy, which is fused; it may
+    return several matrices and reductions. docs/api.md has every rule.
     """
     optional = (scale_a, scale_b, zero_point_a, zero_point_b, bias, out_scale, out_zero_point, out)
     if block_a is not None or block_b is not None:
@@ -64,6 +67,7 @@ def gemm(
         block_a,
         block_b,
         None,
+        epilogue,
         kernel,
         device,
     )
@@ -107,4 +111,4 @@ def request(a: Any, b: Any, **rest: Any) -> Request:
 
 def prepare(a: Any, b: Any, c: Any = None, **arguments: Any) -> Call:
     """Internal: what gemm would do with these arguments, before anything is compiled."""
-    return described_call(formulate, *split_arguments(a, b, c, arguments))[0]
+    return call_of(Request(formulate, *split_arguments(a, b, c, arguments)))

@@ -1,10 +1,11 @@
 """`grouped_gemm`."""
 
+from collections.abc import Callable
 from typing import Any
 
 from pycutlass.model.formulate.grouped import formulate_grouped
 from pycutlass.ops.call import Call
-from pycutlass.ops.request import Request, described_call, request_for, run
+from pycutlass.ops.request import Request, call_of, request_for, run
 
 
 def grouped_gemm(
@@ -20,6 +21,7 @@ def grouped_gemm(
     zero_point_b: Any = None,
     bias: Any = None,
     activation: str | None = None,
+    epilogue: Callable[[Any], Any] | None = None,
     out_scale: Any = None,
     out_zero_point: Any = None,
     out: Any = None,
@@ -45,4 +47,4 @@ def request(a: Any, b: Any, ends: Any, **rest: Any) -> Request:
 
 def prepare(a: Any, b: Any, ends: Any, **arguments: Any) -> Call:
     """Internal: what grouped_gemm would do with these arguments, before anything is compiled."""
-    return described_call(*request(a, b, ends, **arguments))[0]
+    return call_of(request(a, b, ends, **arguments))

@@ -63,7 +63,10 @@ class Lowering:
         )
 
         self.has_out = "out" in names
-        self.slots = names if self.has_out else (*names, "out")
+        self.returned = self.problem.epilogue.returned or (self.result,)
+        self.new_results = [view for view in self.returned if view.slot not in names]
+        self.returns_tuple = bool(options.epilogue and options.epilogue.returns_tuple)
+        self.slots = (*names, *(view.slot for view in self.new_results))
         self.lead = names[0]
         kind, self.place = self.arrays[self.lead][0], self.arrays[self.lead][4]
         is_uniform = all(
@@ -75,6 +78,10 @@ class Lowering:
             if is_uniform and isinstance(kind, DeviceKind) and kind.frees_in_stream_order
             else None
         )
+
+    def as_returned(self, results: Mapping[str, Any]) -> Any:
+        found = [results[view.slot] for view in self.returned]
+        return tuple(found) if self.returns_tuple else found[0]
 
     def serves(self, rows: int, choice: Choice) -> bool:
         """Whether a call of that many rows can share it, with its choice for them."""
@@ -156,6 +163,8 @@ def lowering_for_any_rows(
     formulator: Formulator,
 ) -> Lowering | None:
     """None if the call must be lowered as it is, which words any error in its own sizes."""
+    if Options(*options).epilogue:  # its arrays and its axes follow y's own shape
+        return None
     try:
         lowering = Lowering(names, descriptions, Options(*options), formulator)
     except Error:

@@ -1,5 +1,6 @@
 """Reading a call's operands: what they are, where they are, and on which stream to use them."""
 
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -36,6 +37,17 @@ def describe(operands: Mapping[str, Any]) -> tuple[tuple[Description, ...], tupl
 def _refuse_unless_empty(shape: Any) -> None:
     if 0 not in shape:
         raise TypeError("it has no memory of its own, or that has been freed")
+
+
+def with_stand_ins(values: Mapping[str, Any]) -> dict[str, Any]:
+    """What JAX is tracing has only a shape and a type."""
+    tracer = getattr(sys.modules.get("jax.core"), "Tracer", ())
+    return {
+        name: np.broadcast_to(np.ones((), each.dtype), each.shape)
+        if isinstance(each, tracer)
+        else each
+        for name, each in values.items()
+    }
 
 
 def as_number(name: str, value: Any) -> Any:

@@ -5,10 +5,13 @@ from functools import partial
 from typing import Any
 
 from pycutlass.model.errors import ArgumentValueError
+from pycutlass.model.formulate.function import without_own
+from pycutlass.model.formulate.gemm import formulate
 from pycutlass.model.view import View
 from pycutlass.ops.call import Call, call_for
 from pycutlass.ops.gemm import prepare, split_arguments
 from pycutlass.ops.operands import describe
+from pycutlass.ops.tracing import Trace
 from pycutlass.runtime.arrays.packed import PackedWeight
 
 
@@ -47,7 +50,9 @@ def _with_short_paths(general: "_GeneralPath") -> Callable[..., Any]:
             return disable(run)(a, b, c, out=out, stream=stream, **changes)
         found = short_paths[1 if out is None else 0]
         if found is not None and c is None and stream is None and not changes:
-            path, others, packed = found
+            path, others, packed, still_holds = found
+            if still_holds is not None and not still_holds():
+                return general.run(a, b, out=out)
             weight = b
             if packed is not None:
                 weight = b.storage if getattr(b, "description", None) == packed else None
@@ -73,7 +78,8 @@ class _GeneralPath:
         self._arguments = arguments | {"out": None}
         self._values, self._options = split_arguments(None, None, c, self._arguments)
         self._checked_call = self.example
-        # With `out`, and without: a short path, the arrays after `b`, and a packed b's description.
+        # With `out`, and without: a short path, the arrays after `b`, a packed b's description,
+        # and the test of whether an epilogue's variables are as they were.
         self.short_paths: list[Any] = [None, None]
 
     def run(
@@ -96,6 +102,11 @@ class _GeneralPath:
             )
         if out is not None:
             values["out"] = out
+        still_holds = None
+        if options.epilogue is not None:
+            trace = Trace(formulate, values, options)
+            values, options, still_holds = trace.values, trace.options, trace.still_holds
+            is_usual &= still_holds is not None
         descriptions, words = describe(values)
         call = call_for(tuple(values), descriptions, options)
         if call is not self._checked_call:
@@ -104,13 +115,13 @@ class _GeneralPath:
         result = call.run(values, words, stream)
         is_direct = stream is None and call.is_on_torch_alone and self.example.is_on_torch_alone
         if is_usual and is_direct and (path := call.short_path(values, words, result)):
-            others = [values[name] for name in call.lowering.arrays if name in self._values][2:]
+            others = [values[name] for name in call.lowering.arrays if name != "out"][2:]
             packed = b.description if type(b) is PackedWeight else None
-            self.short_paths[out is None] = path, tuple(others), packed
+            self.short_paths[out is None] = path, tuple(others), packed, still_holds
         return result
 
     def _checked(self, call: Call) -> Call:
-        for name, operand in call.exact.operands.items():
+        for name, operand in without_own(call.exact.operands).items():
             example = self.example.exact.operands.get(name)
             if (
                 isinstance(operand, View)

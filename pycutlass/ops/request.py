@@ -8,9 +8,11 @@ from pycutlass.model.formulate.options import Options
 from pycutlass.ops.call import Call, call_for
 from pycutlass.ops.operands import as_array, as_block, as_number, describe, device_for
 from pycutlass.ops.paths import CALL_PATHS
+from pycutlass.ops.tracing import Trace
 from pycutlass.runtime.replay import Words
 
 _BLOCKS = {"block_a": "block_a", "block_b": "block_b", "block_x": "block_a", "block_w": "block_b"}
+_EPILOGUE = Options._fields.index("epilogue")
 _tensor_classes: set[type] = set()  # those that have a short path
 
 
@@ -44,6 +46,19 @@ def request_for(
     return Request(formulator, required | given, options)
 
 
+def with_epilogue_traced(
+    formulator: Formulator, values: dict[str, Any], options: tuple[Any, ...]
+) -> Request:
+    if options[_EPILOGUE] is None:
+        return Request(formulator, values, options)
+    trace = Trace(formulator, values, Options(*options))
+    return Request(formulator, trace.values, trace.options)
+
+
+def call_of(request: Request) -> Call:
+    return described_call(*with_epilogue_traced(*request))[0]
+
+
 def described_call(
     formulator: Formulator, values: dict[str, Any], options: tuple[Any, ...]
 ) -> tuple[Call, Words]:
@@ -58,6 +73,8 @@ def run(
 ) -> Any:
     if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
         return torch.compiler.disable(run)(formulator, values, options, stream)
+    if options[_EPILOGUE] is not None:
+        _, values, options = with_epilogue_traced(formulator, values, options)
     arrays, key = tuple(values.values()), None
     if stream is None and type(arrays[0]) in _tensor_classes:
         try:

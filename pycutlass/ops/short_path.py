@@ -40,14 +40,15 @@ def layout_of(tensor: Any) -> Layout:
 def short_path(
     replay: Replay,
     examples: Sequence[Any],
-    result_layout: Layout,
+    result_layout: Layout | list[Layout | None],
     numbers: Words = (),
     overlaps: Callable[[Words], object] | None = None,
 ) -> ShortPath | None:
     """The replay's words are `numbers`, then the addresses of the tensors, a result and scratch.
 
     With `overlaps`, which finds the inputs that it would overwrite, the result is the last of the
-    tensors. Otherwise each call gets a new one.
+    tensors. Otherwise each call gets a new one. A list of layouts gives a tuple of results, and has
+    None in the place of that last tensor.
     """
     if (matches := torch_private.guard_for(*examples)) is None:
         return None
@@ -55,7 +56,9 @@ def short_path(
     empty, allocate, free = torch_private.empty_on_gpu, torch_private.allocate, torch_private.free
     current_stream, current_device = torch_private.current_stream, torch_private.current_device
     queue, scratch_bytes = replay.queue, replay.scratch_bytes
-    (shape, strides, dtype), is_plain = result_layout, len(examples) == 2 and not numbers
+    several = result_layout if isinstance(result_layout, list) else None
+    shape, strides, dtype = ((), (), None) if isinstance(result_layout, list) else result_layout
+    is_plain = len(examples) == 2 and not numbers
     accepts = partial(_accepts, len(numbers), overlaps) if numbers or overlaps else _are_aligned
 
     def run(*tensors: Any) -> Any:
@@ -66,7 +69,14 @@ def short_path(
                 return run(*tensors)
         stream = current_stream(ordinal)
         try:
-            if overlaps is not None:
+            if several is not None:
+                new = [empty(*layout) for layout in several if layout]
+                words = (*numbers, *map(_address_of, tensors), *map(_address_of, new))
+                if overlaps is not None:
+                    note_overwritten(tensors[-1])
+                    new.insert(several.index(None), tensors[-1])
+                result: Any = tuple(new)
+            elif overlaps is not None:
                 note_overwritten(result := tensors[-1])
                 words = (*numbers, *map(_address_of, tensors))
             elif is_plain:  # the commonest call, for which `map` would be a twentieth of the time

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pycutlass.model.errors import DeviceMemoryError
+from pycutlass.model.function import is_result
 from pycutlass.model.types import DType
 from pycutlass.model.view import View
 from pycutlass.ops.operands import stream_handle
@@ -88,14 +89,14 @@ class Transfer:
         kind, value = self._kinds[name], self._values[name]
         if isinstance(kind, HostKind):
             address = self.temporary(word.nbytes)
-            if name != "out":
+            if not is_result(name):
                 self._driver.upload(address, in_memory_order(word), self.stream)
             return address
         address, owner = int(word), value
         # PyTorch's and CuPy's own work is on this stream, or else the caller has ordered it.
         if isinstance(kind, DeviceKind) and not (kind is self._lead and kind.frees_in_stream_order):
             address, owner = kind.borrow(value, address, self.stream)
-        self._borrowed.append((kind, value, owner, name == "out"))
+        self._borrowed.append((kind, value, owner, is_result(name)))
         return address
 
     def to_host(self, view: View, word: Any) -> Any:
@@ -129,9 +130,9 @@ class Transfer:
         self._driver.download(array, address, self.stream)
         return kind.from_numpy(array, self._values[name])
 
-    def write_back(self, word: Any, address: int) -> Any:
-        """`out`, filled in from the device if it is on the host."""
-        kind, out = self._kinds["out"], self._values["out"]
+    def write_back(self, name: str, word: Any, address: int) -> Any:
+        """A result that was given, filled in from the device if it is on the host."""
+        kind, out = self._kinds[name], self._values[name]
         if isinstance(kind, HostKind):
             self._driver.download(in_memory_order(word), address, self.stream)
             if not np.may_share_memory(word, target := kind.to_numpy(out)):

@@ -16,6 +16,7 @@ from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.formulate.conv import Convolution
 from pycutlass.model.formulate.gemm import formulate
 from pycutlass.model.formulate.options import Options
+from pycutlass.model.function import is_result
 from pycutlass.model.view import dense_strides
 from pycutlass.ops.call import MOST_CACHED_CALLS
 from pycutlass.ops.request import Request, described_call
@@ -80,28 +81,39 @@ def _traced(request: Request) -> Any:
     stand_ins = {name: np.broadcast_to(np.ones((), x.dtype), x.shape) for name, x in arrays.items()}
     kept = Request(formulator, values | stand_ins, options)  # a tracer must not outlive its trace
     call, _ = described_call(*kept)
-    check_result_type(call.result_type)
-    shapes = {"out": call.result_shape} | {name: array.shape for name, array in arrays.items()}
-    result = jax.ShapeDtypeStruct(call.result_shape, call.result_type)
-    step = buffer_callback(partial(_run, kept, shapes), result, vmap_method="expand_dims")
-    return step(*arrays.values())
+    results = [
+        (view.slot, call.result_shape if view.slot == "out" else view.shape, view.dtype)
+        for view in call.lowering.returned
+    ]
+    for *_, dtype in results:
+        check_result_type(dtype)
+    shapes = {slot: shape for slot, shape, _ in results} | {
+        name: array.shape for name, array in arrays.items()
+    }
+    types = [jax.ShapeDtypeStruct(shape, dtype) for _, shape, dtype in results]
+    step = buffer_callback(partial(_run, kept, shapes), types, vmap_method="expand_dims")
+    return call.lowering.as_returned(dict(zip(shapes, step(*arrays.values()), strict=False)))
 
 
-def _run(request: Request, shapes: Mapping[str, Shape], context: Any, *given: Any) -> None:
+def _run(
+    request: Request, shapes: Mapping[str, Shape], context: Any, results: Any, *arrays: Any
+) -> None:
     """Each vmap around it has put a dimension before every shape, of size 1 if it is not mapped."""
-    buffers = dict(zip(shapes, given, strict=True))
-    levels = len(given[0].shape) - len(shapes["out"])
+    buffers, first = dict(zip(shapes, (*results, *arrays), strict=True)), next(iter(shapes))
+    levels = len(results[0].shape) - len(shapes[first])
     mapped = {name: buffer.shape[:levels] for name, buffer in buffers.items()}
     if levels and (whole := _as_one_batch(request, shapes, mapped)):
         shapes, mapped = whole, dict.fromkeys(mapped, ())
-    stream = None if given[0].__dlpack_device__()[0] == _DLPACK_CPU else context.stream
-    for index in np.ndindex(mapped["out"]):
+    stream = None if results[0].__dlpack_device__()[0] == _DLPACK_CPU else context.stream
+    for index in np.ndindex(mapped[first]):
         values = request.values | {
             name: _piece(buffers[name], shapes[name], _position(index, mapped[name]))
             for name in shapes
         }
         if isinstance(request.formulator, Convolution):  # whose new results are channels-last
-            values["out"] = values["out"].transpose((0, 3, 1, 2))
+            values |= {
+                name: values[name].transpose((0, 3, 1, 2)) for name in shapes if is_result(name)
+            }
         call, words = described_call(request.formulator, values, request.options)
         call.run(values, words, stream)
 
@@ -127,9 +139,15 @@ def _as_one_batch(
     request: Request, shapes: Mapping[str, Shape], mapped: Mapping[str, Shape]
 ) -> dict[str, Shape] | None:
     """The shapes with which one gemm does it all, if it can."""
-    options, levels = Options(*request.options), mapped["out"]
-    if request.formulator is not formulate or options.block_a or options.block_b:
+    options = Options(*request.options)
+    if (
+        request.formulator is not formulate
+        or options.block_a
+        or options.block_b
+        or options.epilogue
+    ):
         return None
+    levels = mapped["out"]
     varying = {name for name in mapped if prod(mapped[name]) != 1}
     batch = np.broadcast_shapes(*(mapped.get(name, ()) for name in "ab"))
     if not varying <= _WITH_BATCHES or batch != levels or "a" not in shapes:

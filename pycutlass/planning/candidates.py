@@ -203,7 +203,11 @@ def _forms(
         spec_of(spec.tiling, sums, device) for spec in unsplit if spec.tiling.cluster_blocks == 1
     ]
     tall = [spec.tiling for spec in unsplit if is_tall(spec.tiling)]
-    turned = usable(signature.swapped(), tall) if signature.can_swap else []
+    turned = (
+        usable(signature.swapped(), tall)
+        if signature.can_swap and not signature.outputs.further
+        else []
+    )
     return _Forms(unsplit, partial, [spec for spec in turned if spec.store_width == "tma_columns"])
 
 

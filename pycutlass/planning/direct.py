@@ -63,6 +63,10 @@ class DirectSpec(Spec[DirectTiling]):
         return max(min(int(65536 // (registers * self.threads)), 4), 1)
 
     @property
+    def band(self) -> tuple[int, int]:
+        return self.tiling.m, self.tiling.thread_columns
+
+    @property
     def stages(self) -> int:
         return 1
 

@@ -13,6 +13,7 @@ from pycutlass.planning.spec import vector_bytes
 from pycutlass.planning.steps import FinishStep
 
 _TILE = (4, 128)
+FINISH_BAND = (1, 64)  # a warp's share of it
 SLICES_AT_ONCE = 8  # whose partial sums a thread fetches together
 
 

@@ -3,6 +3,7 @@
 from math import prod
 from typing import NamedTuple
 
+from pycutlass.model.epilogue import Axis, outputs_of
 from pycutlass.model.problem import Problem
 from pycutlass.model.view import View
 
@@ -37,7 +38,10 @@ class Geometry(NamedTuple):
                 for each in problem.weights
             ),
             problem.ends is not None,
-            problem.can_swap and (problem.n == 1 or 0 < row_stride < column_stride),
+            problem.can_swap
+            and (
+                problem.n == 1 or 0 < row_stride < column_stride or _only_reduces_columns(problem)
+            ),
             len(problem.batch) <= 2 and len(problem.weights) == 1 and not problem.ends,
         )
 
@@ -49,6 +53,12 @@ class Geometry(NamedTuple):
 def rows_of(problem: Problem) -> int:
     """A convolution has one for each pixel of the result, however those are batched."""
     return problem.m * (prod(problem.batch[:-1]) if problem.a.window else 1)
+
+
+def _only_reduces_columns(problem: Problem) -> bool:
+    """A warp has more of a row than of a column, so a row's reduction has fewer parts."""
+    matrices, reductions = outputs_of(problem.epilogue.root)
+    return not matrices and all(each.axis is Axis.COLUMN for each in reductions)
 
 
 def _distinct_matrices(view: View) -> int:

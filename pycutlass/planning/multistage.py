@@ -86,6 +86,10 @@ class MultistageSpec(Spec[MultistageTiling]):
         return min(_REGISTERS_PER_SM // (registers * self.tiling.threads), 4)
 
     @property
+    def band(self) -> tuple[int, int]:
+        return 32 if self._is_simt else 16, self.tiling.warp_n
+
+    @property
     def stages(self) -> int:
         most = 2 if any(self.shifted) else _MOST_STAGES
         return min(self._shared_bytes // self._stage_bytes, most)

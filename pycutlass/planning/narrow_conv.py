@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from math import gcd
 
-from pycutlass.model.epilogue import Node, Operation
+from pycutlass.model.epilogue import Node, Operation, rewritten
 from pycutlass.model.kernel import Constant, Kernel, TypeName
 from pycutlass.model.problem import Problem
 from pycutlass.model.types import accumulator_type
@@ -64,18 +64,18 @@ def narrow_conv_steps(
     if window.filters.slot in overwritten:
         filters, step = copied_filters(scratch, window.filters, window.channels)
         window, steps = replace(window, filters=filters), [*steps, step]
-    epilogue = replace(problem.epilogue, root=_without_corrections(problem.epilogue.root))
+    epilogue = replace(problem.epilogue, root=rewritten(problem.epilogue.root, _without_correction))
     problem = replace(problem, a=replace(problem.a, window=window), epilogue=epilogue)
     return [*steps, *(_step(part) for part in problem.parts())]
 
 
-def _without_corrections(node: Node) -> Node:
+def _without_correction(node: Node) -> Node:
     """The kernel takes the zero points off its operands, so it needs none of their sums."""
-    if not isinstance(node, Operation):
-        return node
-    if node.function == "subtract_product":
-        return _without_corrections(node.arguments[0])
-    return replace(node, arguments=tuple(map(_without_corrections, node.arguments)))
+    return (
+        node.arguments[0]
+        if isinstance(node, Operation) and node.function == "subtract_product"
+        else node
+    )
 
 
 def _channel_alignment(image: View) -> int:

@@ -12,13 +12,14 @@ from pycutlass.model.view import WIDEST_ACCESS, View, ceil_div, round_up
 from pycutlass.planning.block_scales import with_readable_blocks
 from pycutlass.planning.catalog import spec_of, window_sums_tiling
 from pycutlass.planning.complex_form import is_made_real, native_form, real_form
-from pycutlass.planning.finish import finish_steps
+from pycutlass.planning.finish import FINISH_BAND, finish_steps
 from pycutlass.planning.float_parts import PartsSpec, parts_length
 from pycutlass.planning.geometry import Geometry
 from pycutlass.planning.groups import tile_row_step
 from pycutlass.planning.images import lay_out, pad_step
 from pycutlass.planning.narrow_conv import narrow_conv_steps, with_groups_in_columns
 from pycutlass.planning.passes import Scratch, repack_steps, row_sum_steps
+from pycutlass.planning.reductions import with_parts
 from pycutlass.planning.signature import Signature, bare_epilogue
 from pycutlass.planning.steps import ProductStep, Program, Step
 from pycutlass.planning.tiling import NARROW, Choice
@@ -28,10 +29,10 @@ def build_program(
     problem: Problem, choice: Choice, device: DeviceInfo, overwritten: Collection[str] = ()
 ) -> Program:
     """The slots in `overwritten` share memory with `out`, so they are copied first."""
-    if problem.out.size == 0:
-        return Program(())
     builder = _Builder(device, overwritten)
-    if problem.is_complex:
+    if problem.out.size == 0:  # though a sum along its empty side has values
+        builder.steps += with_parts(problem, (1, 1), builder.scratch)[1]
+    elif problem.is_complex:
         form = real_form if is_made_real(problem, choice.tiling.family) else native_form
         before, bare, after = form(problem, builder.scratch, overwritten)
         builder.steps += before
@@ -53,7 +54,7 @@ class _Builder:
         is_narrow = choice.tiling == NARROW
         problem = self._with_safe_inputs(with_groups_in_columns(problem) if is_narrow else problem)
         if problem.k == 0:
-            self.steps += finish_steps(problem)
+            self._finish(problem)
         elif is_narrow:
             self.steps += narrow_conv_steps(problem, self.scratch, self._overwritten)
         else:
@@ -108,12 +109,18 @@ class _Builder:
             listing = tile_row_step(problem.ends, problem.m, choice.tiling.m, self.scratch)
             self.steps.append(listing)
             table = listing.table
+        stored, merging = with_parts(stored, spec.band, self.scratch)
         self.steps += [
             ProductStep(spec, part, slices, slice_k, choice.placed, table)
             for part in stored.parts()
         ]
+        self.steps += merging
         if slices > 1:
-            self.steps += finish_steps(problem, stored.out, slices)
+            self._finish(problem, stored.out, slices)
+
+    def _finish(self, problem: Problem, partial_sums: View | None = None, slices: int = 0) -> None:
+        problem, merging = with_parts(problem, FINISH_BAND, self.scratch)
+        self.steps += [*finish_steps(problem, partial_sums, slices), *merging]
 
     def _copy(self, view: View, kept: int) -> View:
         """What is broadcast is copied once, except along the last `kept` dimensions."""

@@ -1,15 +1,31 @@
 """All that a product's kernel depends on. No size is part of it, so a new M needs no new kernel."""
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
-from pycutlass.model.epilogue import Accumulator, Epilogue, Inputs, inputs_of, transposed
+from pycutlass.model.epilogue import (
+    Accumulator,
+    Epilogue,
+    Inputs,
+    Node,
+    Operation,
+    Outputs,
+    inputs_of,
+    nodes_of,
+    outputs_of,
+    transposed,
+)
+from pycutlass.model.function import UFUNCS
 from pycutlass.model.kernel import Functor
 from pycutlass.model.operand import Format
 from pycutlass.model.problem import Problem
 from pycutlass.model.types import INT64, DType, accumulator_type, is_integer
 from pycutlass.model.view import WIDEST_ACCESS, View, alignment_of
 from pycutlass.planning.tma import objection_to_window, tma_can_address, window_line_bytes
+
+_MOST_PLAIN_INSTRUCTIONS = 32
+_REDUCING_INSTRUCTIONS = 5
 
 
 class Layout(NamedTuple):
@@ -109,6 +125,20 @@ class Signature(NamedTuple):
         return inputs_of(self.epilogue.root)
 
     @property
+    def outputs(self) -> Outputs:
+        return outputs_of(self.epilogue.root)
+
+    @property
+    def own_instructions(self) -> int:
+        """For each result, of a user's function."""
+        return instructions_of(self.epilogue.root)
+
+    @property
+    def is_elaborate(self) -> bool:
+        """Whether a user's function needs more registers than the built-in formula does."""
+        return bool(self.outputs.further) or self.own_instructions > _MOST_PLAIN_INSTRUCTIONS
+
+    @property
     def is_bare(self) -> bool:
         """Whether the accumulators are only converted and stored."""
         return isinstance(self.epilogue.root, Accumulator)
@@ -130,6 +160,22 @@ class Signature(NamedTuple):
             out_layout=PACKED,
             epilogue=Functor(bare.root, bare.math.name),
         )
+
+
+@lru_cache(maxsize=256)
+def instructions_of(root: Node) -> int:
+    """Roughly, and in float32's. One of 64 bits counts as four."""
+    own = (
+        node
+        for node in nodes_of(root)
+        if isinstance(node, Operation) and node.function.startswith("ufunc::")
+    )
+    counts = (
+        UFUNCS.get(node.function.removeprefix("ufunc::"), 1)
+        * (4 if node.type.endswith("64") else 1)
+        for node in own
+    )
+    return sum(counts) + _REDUCING_INSTRUCTIONS * len(outputs_of(root).reductions)
 
 
 def bare_epilogue(operands: DType) -> Epilogue:

@@ -57,6 +57,11 @@ class Spec(ABC, Generic[Shape]):
     @abstractmethod
     def kernel(self) -> Kernel: ...
 
+    @property
+    @abstractmethod
+    def band(self) -> tuple[int, int]:
+        """The rows, and the columns, that a reduction takes into one part."""
+
     @abstractmethod
     def can_read(self, layout: Layout, lines: int) -> bool:
         """Whether its loader takes that many of an operand's rows where they lie."""
@@ -202,9 +207,5 @@ def _block_constants(a: Blocks | None, b: Blocks | None) -> dict[str, Constant]:
 def vector_bytes(signature: Signature, rows: int, columns: int) -> int:
     """Room for a tile's slices of the epilogue's vectors. Each kernel asserts that it is enough."""
     lengths = {Axis.ROW: rows, Axis.COLUMN: columns, Axis.NEITHER: 4}
-    size = np.dtype(signature.epilogue.math).itemsize
-    factors, offsets = (
-        max(sum(lengths[vector.axis] for vector in vectors), 4)
-        for vectors in (signature.inputs.factors, signature.inputs.offsets)
-    )
-    return size * factors + 4 * offsets + 16
+    sizes = (lengths[each.axis] * np.dtype(each.type).itemsize for each in signature.inputs.vectors)
+    return max(sum(sizes), 16) + 32

@@ -41,6 +41,11 @@ class WeightOnlySpec(Spec[MultistageTiling]):
         least = max(_LEAST_STAGES * self._stage_bytes, self._epilogue_bytes)
         return next((count for count in counts if self._room_for_ring(count) >= least), 1)
 
+    @property
+    def band(self) -> tuple[int, int]:
+        tiling = self.tiling
+        return (8, 16) if tiling.warps_along_k > 1 else (min(tiling.warp_m, 16), tiling.warp_n)
+
     @cached_property
     def stages(self) -> int:
         fitting = self._room_for_ring(self.blocks_per_sm) // self._stage_bytes

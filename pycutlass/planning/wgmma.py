@@ -77,8 +77,10 @@ class WgmmaSpec(Spec[WgmmaTiling]):
             return True
         if self.promotes:
             return registers + self._scale_registers > _MOST_WITH_SCALES[self.tiling.warpgroups]
-        if registers <= 128:
-            return False
+        if registers <= 128 or signature.is_elaborate:
+            return registers > (
+                128 if self.tiling.warpgroups < 3 or not signature.is_elaborate else 80
+            )
         if self.tiling.consumers > 1 and registers >= 160 and not self.stores_by_tma:
             return True
         if signature.is_plain and signature.is_bare and self.store_width == "tma":
@@ -116,6 +118,10 @@ class WgmmaSpec(Spec[WgmmaTiling]):
     @property
     def blocks_per_sm(self) -> int:
         return 1 + self.shares_an_sm
+
+    @property
+    def band(self) -> tuple[int, int]:
+        return min(self.tiling.m, 16), self.warp_columns
 
     @property
     def stages(self) -> int:
@@ -160,7 +166,13 @@ class WgmmaSpec(Spec[WgmmaTiling]):
     def spare_registers(self) -> int:
         """Those in which results may wait. Only a cooperative tile's stores need hiding so."""
         inputs = self.signature.inputs
-        is_heavy = self.signature.epilogue.math == "float64" or inputs.tiles or inputs.offsets
+        has_offsets = any(vector.type == "int32" for vector in inputs.vectors)
+        is_heavy = (
+            self.signature.epilogue.math == "float64"
+            or inputs.tiles
+            or has_offsets
+            or self.signature.is_elaborate
+        )
         is_cooperative = self.tiling.schedule == "cooperative"
         if (
             is_heavy

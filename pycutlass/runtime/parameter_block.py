@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from pycutlass.codegen.parameters import struct_named
-from pycutlass.model.epilogue import Source, inputs_of
+from pycutlass.model.epilogue import Source, inputs_of, outputs_of
 from pycutlass.model.problem import Problem
 from pycutlass.model.rows import ANY_ROWS, span_at, stride_at
 from pycutlass.model.types import VECTOR_TYPES
@@ -94,17 +94,23 @@ class ParameterBlock:
     def set_epilogue(self, problem: Problem) -> None:
         """All of it but M and N."""
         fields, sources = self.fields.epilogue, problem.epilogue.sources
-        inputs = inputs_of(problem.epilogue.root)
+        inputs, outputs = inputs_of(problem.epilogue.root), outputs_of(problem.epilogue.root)
         fields.k = problem.k
-        self.set_matrix(fields.out, problem.out)
+        if outputs.matrices:
+            self.set_matrix(fields.out, problem.out)
         for index, vector in enumerate(inputs.vectors):
             self.set_vector(fields.vectors[index], sources[vector.name], vector.type)
         for index, scalar in enumerate(inputs.scalars):
             self.set_number(fields.scalars[index], sources[scalar.name].numbers, scalar.type)
-        for index, tile in enumerate(inputs.tiles):
-            array = sources[tile.name].array
-            assert array
-            self.set_matrix(fields.tiles[index], array)
+        tiles, further = (
+            [each.name for each in inputs.tiles],
+            [each.name for each in outputs.further],
+        )
+        for places, names in ((fields.tiles, tiles), (fields.further, further)):
+            for index, name in enumerate(names):
+                array = sources[name].array
+                assert array
+                self.set_matrix(places[index], array)
 
     def set_number(self, field: Any, slots: tuple[str, ...], type_name: str) -> None:
         form = _INTEGER if type_name.startswith("int") else _REAL

@@ -11,15 +11,22 @@ struct alignas(16) uint4 {
 
 #pragma GCC visibility push(default)
 extern "C" {
-float expf(float) noexcept;
-float exp2f(float) noexcept;
-float tanhf(float) noexcept;
-float fabsf(float) noexcept;
+#define ONE(name)                \
+  float name##f(float) noexcept; \
+  double name(double) noexcept;
+#define TWO(name)                       \
+  float name##f(float, float) noexcept; \
+  double name(double, double) noexcept;
+// clang-format off
+ONE(sqrt) ONE(cbrt) ONE(exp) ONE(exp2) ONE(expm1) ONE(log) ONE(log2) ONE(log10) ONE(log1p)
+ONE(sin) ONE(cos) ONE(tan) ONE(asin) ONE(acos) ONE(atan) ONE(erf) ONE(erfc) ONE(fabs)
+ONE(sinh) ONE(cosh) ONE(tanh) ONE(asinh) ONE(acosh) ONE(atanh)
+ONE(floor) ONE(ceil) ONE(trunc) ONE(rint)
+TWO(atan2) TWO(hypot) TWO(fmod) TWO(pow) TWO(copysign) TWO(fmax) TWO(fmin)
+#undef ONE
+#undef TWO
 float fmaf(float, float, float) noexcept;
-float sqrtf(float) noexcept;
-double erf(double) noexcept;
-double exp(double) noexcept;
-double tanh(double) noexcept;
+// clang-format on
 double fma(double, double, double) noexcept;
 }
 #pragma GCC visibility pop
@@ -28,3 +35,6 @@ double fma(double, double, double) noexcept;
 inline float exp(float x) { return expf(x); }
 inline float tanh(float x) { return tanhf(x); }
 inline float fma(float a, float b, float c) { return fmaf(a, b, c); }
+
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline double __dmul_rn(double a, double b) { return a * b; }

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 from pycutlass.model.epilogue import Axis, Source
 from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
@@ -13,9 +15,11 @@ from pycutlass.model.formulate.formula import (
     VECTORS,
     built_in_epilogue,
 )
+from pycutlass.model.formulate.function import Frame, Fusion, without_own
 from pycutlass.model.formulate.options import Options
+from pycutlass.model.function import OPERAND, RESULT
 from pycutlass.model.problem import LARGEST_DIMENSION, Problem
-from pycutlass.model.types import COMPLEXES
+from pycutlass.model.types import COMPLEXES, DType
 from pycutlass.model.view import Argument, Number, View, alignment_of
 
 Formulator = Callable[[Mapping[str, Argument], Options], tuple[Problem, View]]
@@ -38,7 +42,7 @@ def check_operand(name: str, operand: Argument, takes_complex: bool = False) -> 
         raise ArgumentTypeError(
             f"{name} is complex, which only gemm takes, and only when a and b are complex too"
         )
-    if not is_complex:
+    if not (is_complex or name.startswith((OPERAND, RESULT))):
         type_rules.check_type(name, operand)
     if isinstance(operand, Number):
         return
@@ -79,6 +83,28 @@ def checked_out(out: Argument, shape: tuple[int, ...]) -> View:
     if out.size and out.without_repeats().shape != shape:
         raise ArgumentValueError("out is broadcast, so its elements share memory; pass a copy")
     return out
+
+
+class Result(NamedTuple):
+    given: View  # as the caller has it, or as it is to be allocated
+    out: View  # as the problem has it
+    fusion: Fusion | None
+
+
+def result_of(a: DType, operands: Mapping[str, Argument], options: Options, frame: Frame) -> Result:
+    """If a function returns only reductions, it has no memory and is never stored."""
+    fusion = Fusion(a, operands, options, frame) if options.epilogue else None
+    dtype = (
+        fusion.dtype
+        if fusion
+        else type_rules.result_type(a, operands, options.activation, options.out_dtype)
+    )
+    given, seen = frame.new("out", dtype)
+    if "out" in operands:
+        given = seen = checked_out(operands["out"], frame.shape)
+    elif fusion and not fusion.has_matrix:
+        seen = replace(seen, strides=(0,) * len(seen.shape))
+    return Result(given, frame.arrange(seen), fusion)
 
 
 def c_sources(
@@ -141,7 +167,7 @@ def weights_for(
 def problem_of(
     a: View,
     weights: Sequence[View],
-    out: View,
+    result: Result,
     sources: Mapping[str, Source],
     operands: Mapping[str, Argument],
     options: Options,
@@ -158,9 +184,16 @@ def problem_of(
         )
     if a.shape[-1] == 0:
         sources = {name: item for name, item in sources.items() if name not in PRODUCT_VECTORS}
-    math = type_rules.math_type(a.dtype, out.dtype, operands, options.activation)
-    is_gated = len(weights) > 1
-    epilogue = built_in_epilogue(sources, a.dtype, math, out.dtype, options.activation, is_gated)
+    given, out, fusion = result
+    math = type_rules.math_type(a.dtype, out.dtype, without_own(operands), options.activation)
+    fuse = partial(fusion.root, given) if fusion else None
+    epilogue = built_in_epilogue(
+        sources, a.dtype, math, out.dtype, options.activation, len(weights) > 1, fuse
+    )
+    if fusion:
+        epilogue = replace(
+            epilogue, sources={**sources, **fusion.sources}, returned=tuple(fusion.returned)
+        )
     return Problem(first, tuple(others), out, epilogue, bool(options.fast_accum))
 
 

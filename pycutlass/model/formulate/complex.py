@@ -12,7 +12,14 @@ from pycutlass.model.types import COMPLEXES, real_type
 from pycutlass.model.view import Argument, View
 
 COMPLEX_OPERANDS = ("a", "b", "alpha", "c", "beta", "bias", "out")
-_REAL_ONLY_OPTIONS = ("activation", "batch_invariant", "block_a", "block_b", "weight_dtype")
+_REAL_ONLY_OPTIONS = (
+    "activation",
+    "epilogue",
+    "batch_invariant",
+    "block_a",
+    "block_b",
+    "weight_dtype",
+)
 
 
 def has_complex_operand(operands: Mapping[str, Argument]) -> bool:
@@ -21,8 +28,8 @@ def has_complex_operand(operands: Mapping[str, Argument]) -> bool:
 
 
 def check_complex_call(operands: Mapping[str, Argument], options: Options) -> None:
-    unwanted = [name for name in operands if name not in COMPLEX_OPERANDS]
-    unwanted += [name for name in _REAL_ONLY_OPTIONS if getattr(options, name)]
+    unwanted = [name for name in _REAL_ONLY_OPTIONS if getattr(options, name)]
+    unwanted += [name for name in operands if name not in COMPLEX_OPERANDS]
     if unwanted:
         raise ArgumentTypeError(
             f"{unwanted[0]} is only for real operands; complex ones take alpha, beta, c and bias"

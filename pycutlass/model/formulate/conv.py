@@ -9,6 +9,7 @@ from typing import Any
 from pycutlass.model.epilogue import Source
 from pycutlass.model.errors import ArgumentTypeError, ArgumentValueError
 from pycutlass.model.formulate import arguments, type_rules
+from pycutlass.model.formulate.function import Frame
 from pycutlass.model.formulate.options import Options
 from pycutlass.model.problem import LARGEST_DIMENSION, Problem
 from pycutlass.model.view import Argument, View
@@ -67,13 +68,6 @@ class Convolution:
         window = self._window(x, w)
         images, filters = x.shape[0], w.shape[0]
         shape = (images, filters, *window.output)
-        dtype = type_rules.result_type(x.dtype, operands, options.activation, options.out_dtype)
-        if "out" in operands:
-            result = arguments.checked_out(operands["out"], shape)
-            out = result
-        else:
-            result = View.dense("out", dtype, (images, *window.output, filters))
-            out = result.permuted(0, 3, 1, 2)
         _check_zero_point(operands.get("zero_point_x"), x)
 
         def by_pixels(view: View) -> View:
@@ -81,20 +75,22 @@ class Convolution:
             grouped = view.broadcast_to(shape).split(1, self.groups, filters // self.groups)
             return grouped.permuted(0, 1, 3, 4, 2)
 
+        frame = Frame(shape, by_pixels, memory_order=(0, 2, 3, 1))
+        result = arguments.result_of(x.dtype, operands, options, frame)
         sources = {
             name: source.with_view(lambda view: by_pixels(view.with_axis(2).with_axis(3)))
             for name, source in arguments.vector_sources(operands, (images, filters)).items()
         }
         sources |= arguments.c_sources(operands, shape, by_pixels)
         k = 0 if arguments.number("alpha", operands).is_zero else prod(w.shape[1:])
-        out = by_pixels(out)
+        out = result.out
         a = View(x.slot, x.dtype, (*out.shape[:-1], k), (0,) * 5)
         b = View(w.slot, w.dtype, (*out.shape[:-2], out.shape[-1], k), (0,) * 5)
-        problem = arguments.problem_of(a, [b], out, sources, operands, options)
+        problem = arguments.problem_of(a, [b], result, sources, operands, options)
         # A scale that `out` may overwrite has to be copied, which takes a view of all of it.
         if "out" not in operands:
             problem = _with_scales_in_runs(problem)
-        return _with_pixels_in_rows(problem, window), result
+        return _with_pixels_in_rows(problem, window), result.given
 
     def _window(self, x: View, w: View) -> Window:
         shapes = f"x has shape {x.shape} and w has shape {w.shape}"

@@ -4,10 +4,11 @@
     y   = activation(scale_a * scale_b * acc + beta * c + bias)       alpha is part of scale_a
     d   = convert(y / out_scale) + out_zero_point
 
-A gated product multiplies y by `scale_a * scale_up * (a @ w_up) + bias_up`.
+A gated product multiplies y by `scale_a * scale_up * (a @ w_up) + bias_up`. A user's function takes
+y, and each matrix that it returns goes on to the last line.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial, reduce
 
 from pycutlass.model.epilogue import (
@@ -56,6 +57,7 @@ def built_in_epilogue(
     out: DType,
     activation: str | None,
     is_gated: bool,
+    fuse: Callable[[Node, Callable[[Node], Node]], Node] | None = None,
 ) -> Epilogue:
     """Whatever has no source is left out."""
     kind, accumulators = math.name, accumulator_type(operands).name
@@ -84,7 +86,7 @@ def built_in_epilogue(
     )
     scale = scale_with("column_scale", "packed_scale")
     bias, out_scale = given("column_bias"), given("out_scale")
-    only_scales = not (bias or "c" in sources or activation or is_gated)
+    only_scales = not (bias or "c" in sources or activation or is_gated or fuse)
     if only_scales and scale and out_scale and math == FLOAT32:
         # ONNX's QLinearMatMul divides the scales and multiplies once. Ties must fall as there.
         scale, out_scale = apply("divide", scale, out_scale), None
@@ -99,13 +101,22 @@ def built_in_epilogue(
         up_scale = scale_with("up_scale", "packed_up_scale")
         up = affine(Accumulator(1, accumulators), up_scale, given("up_bias"))
         y = apply("multiply", y, up)
-    if out_scale:
-        makes_codes = math == FLOAT32 and out.itemsize == 1
-        divisor = Operation("CodeScale", "CodeScale", (out_scale,)) if makes_codes else out_scale
-        y = apply("divide", y, divisor)
-    if zero_point := given("out_zero_point"):
-        y = Operation(f"saturate<{out.name}>", out.name, (y, zero_point))
-    return Epilogue(y, math, sources)
+
+    def finish(value: Node) -> Node:
+        zero_point = given("out_zero_point")
+        if value.type != kind and (out_scale or (zero_point and math.kind == "f")):
+            value = apply(f"widen_to<{kind}>", value)
+        if out_scale:
+            makes_codes = math == FLOAT32 and out.itemsize == 1
+            divisor = (
+                Operation("CodeScale", "CodeScale", (out_scale,)) if makes_codes else out_scale
+            )
+            value = apply("divide", value, divisor)
+        if not zero_point:
+            return value
+        return Operation(f"saturate<{out.name}, {value.type}>", out.name, (value, zero_point))
+
+    return Epilogue(fuse(y, finish) if fuse else finish(y), math, sources)
 
 
 def _without_zero_points(products: Node, p: Node | None, q: Node | None) -> Node:

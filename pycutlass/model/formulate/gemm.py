@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import zip_longest
 
+from pycutlass.model.epilogue import Axis
 from pycutlass.model.errors import ArgumentValueError
-from pycutlass.model.formulate import type_rules
 from pycutlass.model.formulate.arguments import (
     c_sources,
     check_arguments,
-    checked_out,
     matrix_operand,
     number,
     problem_of,
+    result_of,
     vector_sources,
     weights_for,
 )
@@ -22,6 +22,7 @@ from pycutlass.model.formulate.complex import (
     complex_problem,
     has_complex_operand,
 )
+from pycutlass.model.formulate.function import Frame
 from pycutlass.model.formulate.options import Options
 from pycutlass.model.problem import Problem
 from pycutlass.model.view import Argument, View
@@ -49,16 +50,20 @@ def formulate(
             view = view.with_axis(axis)
         return view
 
-    dtype = type_rules.result_type(a.dtype, operands, options.activation, options.out_dtype)
-    result = checked_out(operands.get("out") or View.dense("out", dtype, shape), shape)
+    axes = [axis for axis in range(len(full_shape)) if axis not in dropped]
+    reducible = {
+        axes.index(axis): kept
+        for axis, kept in enumerate((Axis.COLUMN, Axis.ROW), len(full_shape) - 2)
+        if axis in axes
+    }
+    result = result_of(a.dtype, operands, options, Frame(shape, as_matrices, reducible))
     sources = vector_sources(operands, full_shape) | c_sources(operands, shape, as_matrices)
     weights = [b, *(other.transposed().broadcast_to(b.shape) for other in others)]
     if number("alpha", operands).is_zero:
         a, *weights = (replace(view, shape=(*view.shape[:-1], 0)) for view in (a, *weights))
-    out = as_matrices(result)
     if is_complex:
-        return complex_problem(a, weights[0], out, sources, operands, options), result
-    return problem_of(a, weights, out, sources, operands, options, scalings), result
+        return complex_problem(a, weights[0], result.out, sources, operands, options), result.given
+    return problem_of(a, weights, result, sources, operands, options, scalings), result.given
 
 
 def _aligned_operands(given_a: View, given_b: View) -> tuple[View, View]:

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from pycutlass.model.epilogue import Axis, Source
 from pycutlass.model.errors import ArgumentValueError
-from pycutlass.model.formulate import arguments, type_rules
+from pycutlass.model.formulate import arguments
 from pycutlass.model.formulate.blocks import take_scalings
 from pycutlass.model.formulate.formula import VECTORS
+from pycutlass.model.formulate.function import Frame
 from pycutlass.model.formulate.options import Options
 from pycutlass.model.problem import Problem
 from pycutlass.model.view import Argument, View
@@ -40,9 +41,9 @@ def formulate_grouped(operands: Mapping[str, Argument], options: Options) -> tup
             f"group, and from 1 to {MOST_GROUPS:,} groups"
         )
     scalings, operands = take_scalings(a, [b, *others], operands, options)
-    dtype = type_rules.result_type(a.dtype, operands, options.activation, options.out_dtype)
-    result = arguments.checked_out(operands.get("out") or View.dense("out", dtype, (m, n)), (m, n))
     shape = (1, groups, m, n)
+    frame = Frame((m, n), lambda view: view.broadcast_to(shape))
+    result = arguments.result_of(a.dtype, operands, options, frame)
     by_group = {
         name: view
         for name, view in operands.items()
@@ -56,9 +57,9 @@ def formulate_grouped(operands: Mapping[str, Argument], options: Options) -> tup
     for name, view in by_group.items():
         sources[_BY_GROUP[name]] = Source(_by_group(view, groups, n).broadcast_to(shape))
     weights = [view.transposed().with_axis(0) for view in (b, *others)]
-    a, out = a.broadcast_to((1, groups, m, k)), result.broadcast_to(shape)
-    problem = arguments.problem_of(a, weights, out, sources, operands, options, scalings)
-    return replace(problem, ends=ends.with_axis(0)), result
+    a = a.broadcast_to((1, groups, m, k))
+    problem = arguments.problem_of(a, weights, result, sources, operands, options, scalings)
+    return replace(problem, ends=ends.with_axis(0)), result.given
 
 
 def _by_group(view: View, groups: int, n: int) -> View:

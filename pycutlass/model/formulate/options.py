@@ -12,5 +12,6 @@ class Options(NamedTuple):
     block_a: Any = None
     block_b: Any = None
     weight_dtype: str | None = None  # the operators' weights are bytes of 4-bit codes of this type
+    epilogue: Any = None  # the user's function, and once it is traced a Function
     kernel: str | None = None
     device: Any = None

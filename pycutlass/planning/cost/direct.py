@@ -10,7 +10,7 @@ from pycutlass.model.types import BYTE_INTEGERS, COMPLEX64, COMPLEX128, FLOAT8S,
 from pycutlass.planning.catalog import MOST_SLICES
 from pycutlass.planning.cost.constants import Constants
 from pycutlass.planning.cost.model import slowest
-from pycutlass.planning.cost.traits import LINE_BYTES, SCHEDULERS, Array
+from pycutlass.planning.cost.traits import LINE_BYTES, SCHEDULERS, Array, stored_bytes
 from pycutlass.planning.direct import DirectSpec
 from pycutlass.planning.finish import SLICES_AT_ONCE
 from pycutlass.planning.geometry import Geometry
@@ -71,10 +71,11 @@ def direct_traits_of(spec: DirectSpec, swapped: bool) -> tuple[float, ...]:
         spec.depth * tiling.threads_along_k * size,
         arithmetic + loading + 2 * values,
         spec.depth * values * _WIDENINGS.get(signature.dtype, 0),
-        results * (2 * log2(tiling.threads_along_k) * max(size // 4, 1) + 4)
+        results
+        * (2 * log2(tiling.threads_along_k) * max(size // 4, 1) + 4 + signature.own_instructions)
         + 40 * len(signature.inputs.vectors),
         results / spec.store_run,
-        signature.out_type.itemsize,
+        stored_bytes(spec),
         swapped,
         signature.out_layout.by_rows,
     )

@@ -7,9 +7,11 @@ from functools import lru_cache
 from math import gcd, hypot
 from typing import Any, NamedTuple
 
+from pycutlass.model.epilogue import Axis
 from pycutlass.model.types import COMPLEXES, FLOAT64, is_integer, real_type
 from pycutlass.model.view import WIDEST_ACCESS
 from pycutlass.planning.float_parts import GROWTH, PartsSpec
+from pycutlass.planning.reductions import part_bytes
 from pycutlass.planning.spec import Spec
 from pycutlass.planning.tiling import MultistageTiling, Tiling
 from pycutlass.planning.wgmma import WgmmaSpec
@@ -19,6 +21,7 @@ LINE_BYTES = 128
 SCHEDULERS = 4  # of an SM
 # For a warp to load and convert 16 by 16 codes, by their bits: see ptx/atom/code_scaling.cuh.
 _CONVERSION_INSTRUCTIONS = {4: 10, 8: 13}
+_INSTRUCTIONS_IN_A_FORMULA = 3  # two scales and a bias
 _PARTS_INSTRUCTIONS = 8  # to load one float32 and cut it up
 
 
@@ -92,8 +95,9 @@ def traits_of(spec: Spec[Tiling], swapped: bool, placed: bool) -> Traits:
         spec.device.resident_clusters(tiling.cluster_blocks),
         spec.blocks_per_sm,
         (spec.stages - 1) * tiling.k_bytes / LINE_BYTES,
-        signature.out_type.itemsize,
-        (not signature.is_bare) + (signature.out_type.itemsize == 1),
+        stored_bytes(spec),
+        max(not signature.is_bare, signature.own_instructions / _INSTRUCTIONS_IN_A_FORMULA)
+        + (signature.out_type.itemsize == 1),
         repacked[swapped],
         repacked[not swapped],
         swapped,
@@ -102,10 +106,17 @@ def traits_of(spec: Spec[Tiling], swapped: bool, placed: bool) -> Traits:
     )
 
 
+def stored_bytes(spec: Spec[Tiling]) -> float:
+    """For each result. A reduction's parts are read again."""
+    matrices, reductions = spec.signature.outputs
+    parts = (2 * part_bytes(each) / spec.band[each.axis is Axis.ROW] for each in reductions)
+    return len(matrices) * spec.signature.out_type.itemsize + sum(parts)
+
+
 def _of_wgmma(spec: WgmmaSpec) -> dict[str, float]:
     tiling, window, rows = spec.tiling, spec.signature.window, max(spec.tiling.m, 64)
     whole, narrow = divmod(spec.result_columns, spec.subtile_columns)
-    by_columns = spec.store_width == "tma_columns"
+    by_columns, stores = spec.store_width == "tma_columns", bool(spec.signature.outputs.matrices)
     # Two warpgroups cover for each other, and so do two sets of sums: see WgmmaAtom::alternates.
     is_alone = tiling.schedule != "cooperative" and tiling.k_bytes == LINE_BYTES
     return {
@@ -120,7 +131,8 @@ def _of_wgmma(spec: WgmmaSpec) -> dict[str, float]:
         "promotes_alone": spec.promotes and is_alone,
         "stores_columns": by_columns,
         "shifted_subtiles": (whole + 1) * (spec.store_width == "shifted"),
-        "copied_subtiles": (narrow > 0 and not by_columns) + whole * (not spec.stores_by_tma),
+        "copied_subtiles": stores
+        * ((narrow > 0 and not by_columns) + whole * (not spec.stores_by_tma)),
     }
 
 
@@ -161,7 +173,9 @@ def _of_multistage(spec: Spec[Tiling]) -> dict[str, float]:
         "further_copies_b": (WIDEST_ACCESS / b - 1) * (b >= 4),
         "shifts_a": a < 4,
         "shifts_b": b < 4,
-        "stored_elements": min(tiling.warp_n, 32) * (spec.store_width != "wide"),
+        "stored_elements": min(tiling.warp_n, 32)
+        * (spec.store_width != "wide")
+        * bool(spec.signature.outputs.matrices),
     }
 
 
