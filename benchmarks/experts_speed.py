@@ -16,7 +16,7 @@ import transformers
 from transformers.models.qwen3_moe.modeling_qwen3_moe import Qwen3MoeSparseMoeBlock
 
 import pycutlass.torch
-from benchmarks.whole_models import Work, compiled, in_a_graph, race, seconds
+from benchmarks.clock import Work, compiled, in_a_graph, race, seconds
 
 _SIZES = {"hidden_size": 2048, "moe_intermediate_size": 768}
 _SIZES |= {"num_experts": 128, "num_experts_per_tok": 8, "norm_topk_prob": True}

@@ -12,14 +12,12 @@ from typing import Any
 import torch
 
 import pycutlass.torch
+from benchmarks.clock import Work, in_a_graph, race
 from benchmarks.scheme_quality import weight_bytes
 from benchmarks.whole_models import (
     LLAMA_3_8B,
     PROMPT_TOKENS,
-    Work,
     decode_step,
-    in_a_graph,
-    race,
     random_llama,
     random_tokens,
 )

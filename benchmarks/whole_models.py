@@ -14,8 +14,6 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from random import Random
-from statistics import median
-from time import perf_counter
 from typing import Any
 
 import timm
@@ -23,10 +21,8 @@ import torch
 import transformers
 
 import pycutlass.torch
+from benchmarks.clock import Row, Work, compiled, race, seconds
 from pycutlass.runtime.disk_cache import cache_folder
-
-Work = Callable[[], object]
-Row = tuple[str, str, str]  # the work, its ratios, and the times behind them
 
 LLAMA_3_8B = {
     "vocab_size": 128_256,
@@ -41,40 +37,11 @@ PROMPT_TOKENS, _NEW_TOKENS, _CACHE_TOKENS = 128, 16, 256
 _LENGTHS, _LONGEST = 60, 2000
 
 
-def seconds(work: Work, repeats: int = 1) -> float:
-    torch.cuda.synchronize()
-    start = perf_counter()
-    for _ in range(repeats):
-        work()
-    torch.cuda.synchronize()
-    return (perf_counter() - start) / repeats
-
-
-def race(title: str, works: Sequence[Work], repeats: int = 5, rounds: int = 7) -> Row:
-    """PyTorch's work comes first. Each is run once before it is timed."""
-    times = [[seconds(work, repeats) for work in works] for _ in range(1 + rounds)]
-    theirs, ours = map(median, zip(*times[1:], strict=True))
-    return title, f"{theirs / ours:.2f}", f"{1e3 * theirs:,.2f} ms; {1e3 * ours:,.2f} ms"
-
-
 def with_converted(build: Callable[[], Any]) -> tuple[Any, Any]:
     with torch.device("cuda"):
         theirs = build().bfloat16().eval()
     pycutlass.torch.convert(ours := copy.deepcopy(theirs))
     return theirs, ours
-
-
-def compiled(model: Any, *inputs: Any, **keywords: Any) -> Work:
-    torch.compiler.reset()
-    return in_a_graph(torch.compile(model, fullgraph=True, dynamic=False), *inputs, **keywords)
-
-
-def in_a_graph(model: Any, *inputs: Any, **keywords: Any) -> Work:
-    work = partial(model, *inputs, **keywords)
-    work()
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        work()
-    return lambda: (graph.replay(), work)  # which keeps its tensors alive
 
 
 def random_llama(sizes: dict[str, Any]) -> Any:

@@ -17,7 +17,7 @@ class PartsWgmmaAtom {
   using Accumulator = float;
   using Rows = Spread<16, 8, 1>;
   using Columns = Spread<n, 4, 2>;
-  static constexpr int band_rows = 16, band_pitch = 64;
+  static constexpr int band_rows = 16, band_pitch = 64, column_lane_bits = 0b00011;
 
   DEVICE PartsWgmmaAtom(int slab, int warp_in_group)
       : first_row(64 * slab + 16 * warp_in_group),

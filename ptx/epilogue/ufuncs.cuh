@@ -32,6 +32,11 @@ namespace pycutlass::ufunc {
   DEVICE double name(double x) { return ::name(x); }  \
   ONE(name, x)
 
+template <class T>
+DEVICE bool is_negative(T x) {
+  return x <= 0 && x != 0;
+}  // nvcc warns of `x < 0` if T is unsigned
+
 // clang-format off
 INLINE_IN_FLOAT(sqrt) INLINE_IN_FLOAT(exp) INLINE_IN_FLOAT(exp2) INLINE_IN_FLOAT(log)
 INLINE_IN_FLOAT(tanh) INLINE_IN_FLOAT(erf)
@@ -56,7 +61,7 @@ TWO(multiply, T(Wrapping<T>(x) * y)) TWO(divide, x / y)
 DEVICE float multiply(float x, float y) { return __fmul_rn(x, y); }
 DEVICE double multiply(double x, double y) { return __dmul_rn(x, y); }
 ONE(positive, x) ONE(negative, T(-Wrapping<T>(x))) ONE(square, multiply(x, x))
-ONE(absolute, x < T(0) ? negative(x) : x)
+ONE(absolute, is_negative(x) ? negative(x) : x)
 DEVICE float absolute(float x) { return ::fabsf(x); }
 DEVICE double absolute(double x) { return ::fabs(x); }
 ONE(fabs, absolute(x))
@@ -65,7 +70,7 @@ DEVICE double copysign(double x, double y) { return ::copysign(x, y); }
 ONE(signbit, copysign(T(1), x) < 0)
 
 ONE(isnan, x != x) ONE(isfinite, x - x == 0) ONE(isinf, !isnan(x) && !isfinite(x))
-ONE(sign, isnan(x) ? x : T((x > 0) - (x < T(0))))
+ONE(sign, isnan(x) ? x : T((x > 0) - is_negative(x)))
 TWO(maximum, x > y || isnan(x) ? x : y) TWO(minimum, x < y || isnan(x) ? x : y)
 TWO(fmax, most(x, y)) TWO(fmin, least(x, y))
 DEVICE float fmax(float x, float y) { return ::fmaxf(x, y); }
@@ -101,13 +106,13 @@ DEVICE T remainder(T x, T y) {
   if constexpr (is_float<T>) {
     if (left == 0) return copysign(T(0), y);
   }
-  return left != 0 && (left < T(0)) != (y < T(0)) ? add(left, y) : left;
+  return left != 0 && is_negative(left) != is_negative(y) ? add(left, y) : left;
 }
 
 template <class T>
 DEVICE T floor_divide(T x, T y) {
   const T left = fmod(x, y);
-  const bool is_above = left != 0 && (left < T(0)) != (y < T(0));
+  const bool is_above = left != 0 && is_negative(left) != is_negative(y);
   if constexpr (is_float<T>) {
     const T whole = rint((x - left) / y - is_above);
     return y == 0 ? x / y : whole == 0 ? copysign(T(0), x / y) : whole;
@@ -127,7 +132,7 @@ DEVICE T power(T x, T y) {
 #pragma unroll 1
     for (int64 left = y; left > 0; left /= 2, x = square(x))
       product = left % 2 ? multiply(product, x) : product;
-    return y < T(0) ? 0 : product;
+    return is_negative(y) ? 0 : product;
   }
 }
 

@@ -26,7 +26,7 @@ struct Finish {
     if (parameters.slices == 0) isa::wait_for_previous_kernel();
     isa::let_next_kernel_start();
     auto& vectors = *reinterpret_cast<TileVectors<Config>*>(isa::shared_memory());
-    vectors.load(epilogue, tile, isa::thread_index(), threads);
+    vectors.load(epilogue, tile, isa::thread_index(), +threads);
     isa::sync_block();
     isa::wait_for_previous_kernel();
     // A reduction needs all of a warp's lanes.

@@ -86,7 +86,7 @@ struct MultistageGemm {
 
     auto& memory = *reinterpret_cast<EpilogueMemory*>(isa::shared_memory());
     if constexpr (TileVectors<Config>::needed) {
-      memory.vectors.load(epilogue, tile, isa::thread_index(), threads);
+      memory.vectors.load(epilogue, tile, isa::thread_index(), +threads);
       isa::sync_block();
     }
     WarpEpilogue<Config, Atom>(atom, epilogue, nullptr, memory.staging[warp])

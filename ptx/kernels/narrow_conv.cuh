@@ -47,7 +47,7 @@ struct NarrowConv {
     tile.row = run_at(parameters, tile.row).first_row;
 
     isa::wait_for_previous_kernel();
-    memory.vectors.load(epilogue, tile, thread, threads);
+    memory.vectors.load(epilogue, tile, thread, +threads);
     const WindowRun<Config> windows(parameters, tile.batch.outer * epilogue.m + own.first_row,
                                     (tile.column / columns + place) * Config::groups * channels);
     Sum sums[pixels][columns] = {};

@@ -52,7 +52,7 @@ struct WeightOnlyGemm {
                     tile.k_begin};
     isa::wait_for_previous_kernel();
     run_multistage<Config::stages>(atom, streams, memory.ring, tile.k_length, [&] {
-      memory.vectors.load(epilogue, tile, isa::thread_index(), threads);
+      memory.vectors.load(epilogue, tile, isa::thread_index(), +threads);
     });
     isa::let_next_kernel_start();
     if (isa::thread_index() == 0) parameters.record.write();

@@ -217,7 +217,7 @@ struct WgmmaGemm {
       Consumer& consumer = memory.consumer[owner];
       isa::wait_for_previous_kernel();
       isa::mbarrier_wait(&consumer.vectors_empty, parity ^ 1);
-      consumer.vectors.load(parameters.epilogue, tile, vector_thread(), vector_threads);
+      consumer.vectors.load(parameters.epilogue, tile, vector_thread(), +vector_threads);
       isa::mbarrier_arrive(&consumer.vectors_full);
     });
   }

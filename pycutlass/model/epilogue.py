@@ -192,9 +192,10 @@ class Source:
     # Rows and bytes, if each run of that many rows has one value, that far from the run before's.
     # No view can say so, and `array` then stands for the first value alone.
     runs: tuple[int, int] | None = None
+    allowed: range | None = None  # for its one number
 
     def with_view(self, change: Callable[[View], View]) -> "Source":
-        return Source(self.array and change(self.array), self.numbers, self.runs)
+        return Source(self.array and change(self.array), self.numbers, self.runs, self.allowed)
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from pycutlass.model.view import Argument, Number, View
 from pycutlass.runtime.replay import Words
 
 
-def zero_point_limits(operands: Mapping[str, Argument], problem: Problem) -> dict[str, range]:
-    """Of those that are numbers on the host."""
+def number_limits(operands: Mapping[str, Argument], problem: Problem) -> dict[str, range]:
+    """Of zero points on the host, and of the integers in a user's function."""
     types = {
         **dict.fromkeys(("zero_point_a", "zero_point_b", "zero_point_w"), INT32),
         "zero_point_x": problem.a.view.dtype,
@@ -23,7 +23,7 @@ def zero_point_limits(operands: Mapping[str, Argument], problem: Problem) -> dic
         name: range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
         for name, dtype in types.items()
         if isinstance(operands.get(name), Number)
-    }
+    } | {name: each.allowed for name, each in problem.epilogue.sources.items() if each.allowed}
 
 
 def check_limits(limits: Mapping[str, range], slots: Sequence[str], words: Words) -> None:

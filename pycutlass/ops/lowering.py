@@ -13,7 +13,7 @@ from pycutlass.model.formulate.options import Options
 from pycutlass.model.problem import Problem
 from pycutlass.model.rows import ANY_ROWS
 from pycutlass.model.view import Number
-from pycutlass.ops.bindings import zero_point_limits
+from pycutlass.ops.bindings import number_limits
 from pycutlass.ops.operands import driver_for, operand_of
 from pycutlass.planning.choose import chooser_for, every_choice
 from pycutlass.planning.program import build_program
@@ -45,7 +45,7 @@ class Lowering:
         _check_packed(self.arrays)
         problem, self.result = formulator(self.operands, options)
         self.problem = self._with_packed_sums(problem).simplified()
-        self.limits = zero_point_limits(self.operands, self.problem)
+        self.limits = number_limits(self.operands, self.problem)
         self.driver = driver_for(self.arrays.items(), options.device)
 
         device, kernel = self.driver.info, options.kernel

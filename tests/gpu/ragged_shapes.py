@@ -65,6 +65,9 @@ def cases():
         yield Case(kernel, "float8_e4m3fn", "float8_e4m3fn", "bfloat16", blocks="128x128")
     for kernel in PARTS_KERNELS:
         yield Case(kernel, *["float32"] * 3, **dense, odd_columns=True)
+    yield Case(KERNELS["mma"], *["float16"] * 3, **dense, odd_columns=True)
+    for kernel in (KERNELS["mma"], "simt_32x64x128_warp32x16_split3"):
+        yield Case(kernel, *["complex128"] * 3, **dense, odd_columns=True)
     for kernel in DIRECT_KERNELS:
         yield Case(kernel, "int8", "uint8", **dense, epilogue="whole", odd_columns=True)
         yield Case(f"{kernel}_split2", "float16", "float16", "float16")
@@ -104,6 +107,26 @@ def run_layers(driver, allocate):
     assert (gemm(layers.upload(np.ones((3, 77), "float16")), weight).to_numpy() == 231).all()
 
 
+def run_epilogues(driver, allocate):
+    """A user's function, with each kind of operand and of result."""
+    from fused import assert_like_numpy
+    from layers import Layers, values
+
+    random, upload = np.random.default_rng(0), Layers(driver, allocate, guard_bytes=0).upload
+    a, b = values(random, (131, 72), "float16"), values(random, (147, 72), "float16")
+    arrays = [values(random, shape, "float32") for shape in ((131, 1), (147,), (131, 147))]
+
+    def closing_over(rows, columns, residual):
+        return lambda y: (h := y * rows + residual, -h, (h + columns).argmax(-1), h.sum(-2))
+
+    function, y = closing_over(*map(upload, arrays)), a.astype("float32") @ b.T
+    for kernel in (*KERNELS.values(), DIRECT_KERNELS[-1], f"{KERNELS['mma']}_split2"):
+        if Case(kernel).runs_on(driver.info):
+            operands = upload(a), upload(b).transpose((1, 0))
+            results = gemm(*operands, epilogue=function, out_dtype="float32", kernel=kernel)
+            assert_like_numpy(results, closing_over(*arrays), y)
+
+
 def main(device="cuda"):
     driver = resolve_device(device)
     trials = [
@@ -112,13 +135,16 @@ def main(device="cuda"):
         if case.runs_on(driver.info)
         for shape in (
             Shape(3, 16 + case.odd_columns, 7),
-            Shape(131, 144 + case.odd_columns, 229 if case.b.endswith(("16", "64")) else 901),
+            Shape(
+                131, 144 + case.odd_columns, 229 if case.b.endswith(("16", "64", "128")) else 901
+            ),
         )
     ]
     precompile_trials([trial for _, trial in trials], driver)
     allocate = Buffer if driver.info.emulated else ExactBuffer
     verdicts = [(case, trial.run(driver, allocate)) for case, trial in trials]
     run_layers(driver, allocate)
+    run_epilogues(driver, allocate)
     failures = [
         f"{case.name}: {verdict.detail}" for case, verdict in verdicts if not verdict.passed
     ]

@@ -115,3 +115,15 @@ def test_an_eager_call_works_with_a_jax_that_has_no_buffer_callback(whole, gemm,
     monkeypatch.delitem(sys.modules, xla_call.__name__)
     a, b = whole(5, 32), whole(32, 16)
     assert_equal(np.asarray(gemm(a, b)), np.asarray(a) @ np.asarray(b))
+
+
+def test_an_epilogue_may_close_over_what_is_traced(whole, gemm):
+    def both(a, b, norms):
+        return gemm(a, b, epilogue=lambda y: (y.shape[-1] * y, np.argmin(norms - 2 * y, axis=-1)))
+
+    a, b, norms = whole(3, 20, 32), whole(32, 16), whole(16)
+    y = np.asarray(a) @ np.asarray(b)
+    for function in (both, jax.jit(both), jax.vmap(both, (0, None, None))):
+        matrix, nearest = function(a, b, norms)
+        assert_equal(matrix, 16 * y)
+        assert_equal(nearest, np.argmin(np.asarray(norms) - 2 * y, axis=-1), np.int32)

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
+
 from pycutlass.model.epilogue import Axis, Node, Operation, Output, Scalar, Source, Tile, several
 from pycutlass.model.errors import ArgumentValueError
 from pycutlass.model.formulate import type_rules
@@ -174,20 +176,27 @@ class Fusion:
                 return _converted(
                     Scalar(slot, "int64" if value.dtype.kind in "biu" else "float64"), value.dtype
                 )
+            name = term.detail.__name__ if term.kind == "ufunc" else term.kind
             arguments = []
-            for place, inner in enumerate(term.arguments[: 1 if term.kind == "cast" else None]):
-                node = node_of(inner, axes[len(axes) - len(self._values[inner].shape) :])
-                wanted = BOOL if (term.kind, place) == ("where", 0) else value.works_in
-                arguments.append(
-                    node if self._values[inner].dtype == wanted else _converted(node, wanted)
-                )
+            for place, inner in enumerate(term.arguments[: 1 if name == "cast" else None]):
+                given = self._values[inner]
+                node = node_of(inner, axes[len(axes) - len(given.shape) :])
+                wanted = BOOL if (name, place) == ("where", 0) else value.works_in
+                arguments.append(node if given.dtype == wanted else _converted(node, wanted))
+                if given.is_weak and wanted.kind in "iu":
+                    self._limit(inner, wanted, is_exponent=(name, place) == ("power", 1))
             if term.kind == "cast":
                 return arguments[0]
-            name = term.kind if term.kind == "where" else term.detail.__name__
             applied = Operation(f"ufunc::{name}", _carrier(value.dtype), tuple(arguments))
             return _converted(applied, value.dtype)
 
         return node_of
+
+    def _limit(self, number: int, dtype: DType, is_exponent: bool) -> None:
+        """NumPy refuses a Python integer that its type cannot hold, or a negative power of one."""
+        slot, limits = self._function.terms[number].detail[0], np.iinfo(dtype)
+        allowed = range(0 if is_exponent else limits.min, limits.max + 1)
+        self.sources[slot] = Source(numbers=(slot,), allowed=allowed)
 
     def _array(self, slot: str, axes: Axes) -> Node:
         """It is a Tile until the problem's last strides say whether it is a vector."""
