@@ -35,7 +35,7 @@ def peak_mebibytes(work: Work) -> float:
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     work()
-    return (torch.cuda.max_memory_allocated() - before) / 2**20
+    return float(torch.cuda.max_memory_allocated() - before) / 2**20
 
 
 def beside_torch(

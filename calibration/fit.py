@@ -65,8 +65,8 @@ def main(path: Path = RECORDED) -> None:
     others = Table(card, [each for each in drawn if not each.work.kind.endswith("a16")])
     suites = Table(card, [each for each in timings if each.work.suite])
     # Narrow weights have kernels of their own, which must not bend the others' constants.
-    fitted = fit(others, FITTED, [name for name in FITTED._fields if name != "narrow_access"])
-    fitted = fit(narrow, fitted, ["narrow_access"])
+    fitted = fit([others], FITTED, [name for name in FITTED._fields if name != "narrow_access"])
+    fitted = fit([narrow], fitted, ["narrow_access"])
     write_constants(fitted)
     for title, table in (
         ("drawn work", others),
