@@ -11,6 +11,7 @@ from calibration.workloads import Work
 from pycutlass.model.device import DeviceInfo
 
 RECORDED = Path(__file__).with_name("h200.jsonl.gz")
+RECORDED_ANY = Path(__file__).with_name("h100-any.jsonl.gz")  # work of any type and shape
 
 
 class Timings(NamedTuple):

@@ -46,9 +46,11 @@ class WgmmaAtom {
 #pragma unroll
       for (int i = 0; i < depth * slabs; i += slabs_at_once) {
         const uint32 block = stage + i / slabs * block_bytes;
-        // Any later, ptxas would wait for these loads just ahead of the block's last instruction.
-        if (i % slabs == 0) factors_.load(*this, full.scales, i / slabs * 128);
         multiply_and_add(block, block + a_bytes, i % slabs, [&] {
+          if (StageScales<Config>::exist && i % slabs == 0) {
+            isa::sync_warp();  // or ptxas would wait for these loads among the wgmmas
+            factors_.load(*this, full.scales, i / slabs * 128);
+          }
           if (i + slabs_at_once == depth * slabs) on_busy();
         });
       }

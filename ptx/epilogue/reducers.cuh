@@ -45,15 +45,21 @@ struct alignas(2 * sizeof(T)) Extreme {
     return is_largest ? -infinity_or_largest<T>() - !is_float<T> : infinity_or_largest<T>();
   }
 
-  // A sum finds any NaN, on other units than the comparisons' own.
+  // The run's best comes first and then its place, as one pass would make each comparison wait for
+  // the last. A sum finds any NaN, on other units than the comparisons' own.
   template <int count, class Position>
   DEVICE void add(const T (&values)[count], Position position_of) {
-    T total = 0;
+    T own = values[0], total = values[0];
 #pragma unroll
-    for (int i = 0; i < count; ++i) {
-      if (beats(values[i], best)) take(values[i], position_of(i));
+    for (int i = 1; i < count; ++i) {
+      own = is_largest ? ufunc::fmax(own, values[i]) : ufunc::fmin(own, values[i]);
       if constexpr (is_float<T>) total += values[i];
     }
+    int at = position_of(count - 1);
+#pragma unroll
+    for (int i = count - 2; i >= 0; --i) at = values[i] == own ? position_of(i) : at;
+    if (beats(own, best)) take(own, at);
+
     if (!ufunc::isnan(total) || ufunc::isnan(best)) return;
 #pragma unroll
     for (int i = count - 1; i >= 0; --i) {

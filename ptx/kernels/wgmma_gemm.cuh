@@ -1,6 +1,6 @@
 // The wgmma family: persistent blocks whose warps each keep to one job.
 //
-// The first one or two warps are producers, which fill the ring. The next brings any block scales,
+// The first one or two warps are producers, which fill the ring. The next bring any block scales,
 // and the rest of their warpgroup stages each tile's vectors. The other warpgroups multiply and
 // store. They are one consumer that works on every tile (cooperative), or two that take tiles in
 // turn, one storing while the other multiplies (ping-pong).
@@ -26,7 +26,10 @@ struct WgmmaGemm {
   static constexpr int threads = 128 * (1 + Config::warpgroups);
   static constexpr int blocks_per_sm = Config::blocks_per_sm;
   static constexpr int cluster_blocks = Config::cluster_m * Config::cluster_n;
-  static constexpr int producers = Config::producers, scale_warps = StageScales<Config>::exist;
+  static constexpr int producers = Config::producers;
+  // A warp's copies each wait their turn among the wgmmas, so float8's many are shared out.
+  static constexpr int scale_warps =
+      StageScales<Config>::exist * (Config::converts_weights || producers > 1 ? 1 : 2);
   static constexpr int vector_threads = 128 - 32 * (producers + scale_warps);
   static constexpr bool moves_registers = Config::warpgroups > 1 && !Config::sliced;
   static constexpr int loading_registers = Config::warpgroups == 2 ? 40 : 32;
@@ -206,7 +209,8 @@ struct WgmmaGemm {
     Ring ring(memory.ring, memory.barriers);
     for_each_item(parameters, [&](const Schedule& at, int, int) {
       const Tile tile = at.tile(rank());
-      ring.produce_scales({parameters.scales, parameters.epilogue, tile}, tile);
+      ring.template produce_scales<32 * most(+scale_warps, 1)>(
+          {parameters.scales, parameters.epilogue, tile}, tile);
     });
     isa::cp_async_wait_all();
   }

@@ -27,10 +27,8 @@ struct ScaleTile {
 
 // One thread's share of the copies that fill one such tile after another. Past an edge they write
 // zeros, so that the operands' own zeros there stay zeros.
-template <class Config, class Layout, int threads>
+template <class Config, class Layout, int threads, int copy_bytes>
 class ScaleCopies {
-  // A narrow weight's values are neighbours, and any others have four bytes and any strides.
-  static constexpr int copy_bytes = Config::converts_weights ? 16 : 4;
   static constexpr auto cache = copy_bytes == 16 ? isa::Cache::global : isa::Cache::all;
   static constexpr int across = ceil_div(Layout::line_bytes, copy_bytes),
                        copies = Layout::lines * across;
@@ -98,8 +96,12 @@ struct StageScales {
 template <class Config, int threads>
 class ScaleStream {
   using Stage = StageScales<Config>;
-  template <class Layout>
-  using Copies = ScaleCopies<Config, Layout, threads>;
+  // A narrow weight's values are neighbours, and any others have four bytes and any strides.
+  template <class Layout, int bytes = Config::converts_weights ? 16 : 4>
+  using Copies = ScaleCopies<Config, Layout, threads, bytes>;
+  // Where a thread would have several of A's, they go four at a time if they are neighbours.
+  static constexpr bool may_be_wide =
+      Config::a_block_rows == 1 && Stage::OfA::lines * Config::tile_m > threads;
 
   struct OfWeight {
     Copies<typename Stage::OfWeight> scales;
@@ -108,13 +110,15 @@ class ScaleStream {
 
  public:
   DEVICE ScaleStream(const BlockScales& scales, const EpilogueParameters& sizes, const Tile& tile)
-      : a_(scales.a, tile.batch, tile.row, Config::grouped ? tile.row_end : sizes.m, thread(1)),
+      : a_(scales.a, tile.batch, tile.row, row_end(sizes, tile), thread(1)),
+        wide_a_(scales.a, tile.batch, tile.row, row_end(sizes, tile), thread(1)),
+        is_wide_(may_be_wide && has_whole_chunks(scales.a, tile, row_end(sizes, tile))),
         weights_{of_weight(0, scales, sizes.n, tile), of_weight(1, scales, sizes.n, tile)},
         k_end_(tile.k_begin + tile.k_length) {}
 
   // For the stage that starts at `k`.
   DEVICE void fetch(char* stage, int k) const {
-    a_.fetch(stage, k, k_end_);
+    is_wide_ ? wide_a_.fetch(stage, k, k_end_) : a_.fetch(stage, k, k_end_);
 #pragma unroll
     for (int i = 0; i < Config::weights; ++i) {
       weights_[i].scales.fetch(stage + Stage::scales_at(i), k, k_end_);
@@ -131,7 +135,19 @@ class ScaleStream {
             {scales.zero_points[i], tile.batch, tile.column, n, thread(2 * i + 1)}};
   }
 
+  static DEVICE int row_end(const EpilogueParameters& sizes, const Tile& tile) {
+    return Config::grouped ? tile.row_end : sizes.m;
+  }
+
+  static DEVICE bool has_whole_chunks(const Matrix& a, const Tile& tile, int row_end) {
+    const uint32 first = uint64(a.at(tile.batch, tile.row, 0));
+    const uint32 bytes = 4 * least(row_end - tile.row, +Config::tile_m);
+    return a.row_stride == 4 && (first | uint32(a.column_stride) | bytes) % 16 == 0;
+  }
+
   const Copies<typename Stage::OfA> a_;
+  const Copies<typename Stage::OfA, may_be_wide ? 16 : 4> wide_a_;
+  const bool is_wide_;
   const OfWeight weights_[2];
   const int k_end_;
 };

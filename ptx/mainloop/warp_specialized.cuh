@@ -85,8 +85,9 @@ class TmaRing {
     }
   }
 
-  // For a whole warp. Each lane arrives at `full` when its own copies have landed.
-  DEVICE void produce_scales(const ScaleStream<Config, 32>& stream, const Tile& tile) {
+  // For whole warps. Each lane arrives at `full` when its own copies have landed.
+  template <int threads>
+  DEVICE void produce_scales(const ScaleStream<Config, threads>& stream, const Tile& tile) {
     isa::wait_for_previous_kernel();
 #pragma unroll 1
     for (int k = tile.k_begin; k < tile.k_begin + tile.k_length; k += Config::tile_k) {

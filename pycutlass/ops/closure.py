@@ -5,7 +5,6 @@ Without them, `xx[:, None] + zz - 2 * y` would have the arrays' own framework ma
 
 import builtins
 import dis
-import math
 from collections.abc import Callable
 from functools import lru_cache, partial
 from numbers import Number
@@ -14,10 +13,24 @@ from typing import Any
 
 import numpy as np
 
+_PURE_MODULES = ("numpy", "math", "ml_dtypes", "scipy.special")
 _PURE_BUILTINS = {
     *("abs", "bool", "enumerate", "float", "int", "len", "max", "min", "pow", "range", "reversed"),
     *("round", "sum", "tuple", "zip"),
 }
+
+
+Variable = tuple[Callable[[], Any], Any]  # how to read it, and what it held
+
+
+def are_unchanged(variables: list[Variable]) -> bool:
+    try:
+        for read, value in variables:
+            if read() is not value:
+                return False
+    except ValueError:  # one has been deleted
+        return False
+    return True
 
 
 def is_array(value: Any) -> bool:
@@ -29,19 +42,10 @@ class Closure:
 
     def __init__(self, function: Any, stand_in: Callable[[Any], Any]) -> None:
         self._stand_in, self._module = stand_in, getattr(function, "__globals__", None)
-        self._variables: list[tuple[Callable[[], Any], Any]] = []
+        self.variables: list[Variable] = []
         self._entered: list[Any] = []
         self.is_known = True  # whether its variables are all that it depends on
         self.function = self._rebound(function)
-
-    def is_unchanged(self) -> bool:
-        try:
-            for read, value in self._variables:
-                if read() is not value:
-                    return False
-        except ValueError:  # one has been deleted
-            return False
-        return True
 
     def _substituted(self, value: Any) -> Any:
         if _is_constant(value):
@@ -49,7 +53,7 @@ class Closure:
         return self._stand_in(value) if is_array(value) else self._rebound(value)
 
     def _variable(self, read: Callable[[], Any]) -> Any:
-        self._variables.append((read, value := read()))
+        self.variables.append((read, value := read()))
         return self._substituted(value)
 
     def _cell(self, cell: CellType) -> CellType:
@@ -86,10 +90,10 @@ def _is_constant(value: Any) -> bool:
     if isinstance(value, tuple):
         return all(map(_is_constant, value))
     if isinstance(value, ModuleType):
-        return value is np or value is math
+        return value.__name__ in _PURE_MODULES
     if isinstance(value, Number | np.generic | np.ufunc | np.dtype | str | NoneType):
         return True
-    return callable(value) and getattr(value, "__module__", None) in ("numpy", "math")
+    return callable(value) and getattr(value, "__module__", None) in _PURE_MODULES
 
 
 @lru_cache(maxsize=256)

@@ -6,6 +6,7 @@ take it. It is one frame of one closure, because each further call costs a twent
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from itertools import starmap
 from operator import or_
 from typing import Any
 
@@ -58,6 +59,7 @@ def short_path(
     queue, scratch_bytes = replay.queue, replay.scratch_bytes
     several = result_layout if isinstance(result_layout, list) else None
     shape, strides, dtype = ((), (), None) if isinstance(result_layout, list) else result_layout
+    new_layouts = [*filter(None, several or ())]
     is_plain = len(examples) == 2 and not numbers
     accepts = partial(_accepts, len(numbers), overlaps) if numbers or overlaps else _are_aligned
 
@@ -70,7 +72,7 @@ def short_path(
         stream = current_stream(ordinal)
         try:
             if several is not None:
-                new = [empty(*layout) for layout in several if layout]
+                new = [*starmap(empty, new_layouts)]
                 words = (*numbers, *map(_address_of, tensors), *map(_address_of, new))
                 if overlaps is not None:
                     note_overwritten(tensors[-1])

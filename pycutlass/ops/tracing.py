@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from pycutlass.model.function import (
 )
 from pycutlass.model.types import INT32, INT64
 from pycutlass.model.view import Argument
-from pycutlass.ops.closure import Closure
+from pycutlass.ops.closure import Closure, are_unchanged
 from pycutlass.ops.operands import describe, operand_of, with_stand_ins
 from pycutlass.ops.traced import Note, Traced, too_many_operations
 
@@ -56,7 +56,9 @@ class Trace:
         self.values.update(values)
         # It says whether tracing again would give the same, if that can be known.
         self.still_holds: Callable[[], bool] | None = (
-            closure.is_unchanged if closure.is_known and not self.reads_values else None
+            partial(are_unchanged, closure.variables)
+            if closure.is_known and not self.reads_values
+            else None
         )
 
     def value_of(self, note: Note) -> Value:

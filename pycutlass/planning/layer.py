@@ -127,9 +127,9 @@ def _losses(offered: Candidates, geometry: Geometry, samples: Sequence[int]) -> 
 
 
 def _few_tiled(offered: Candidates, losses: Array, most: int) -> Candidates:
-    # The first is the best for the fewest rows without a split, which can serve any number.
+    # The first is the best for the fewest rows, among those that can serve any number.
     is_split = [offered.members[start].blocks_to_fill > 0 for start in offered.kernel_starts]
-    first = int(np.where(is_split, np.inf, losses[0]).argmin())
+    first = int(np.where(is_split | np.isinf(losses).any(axis=0), np.inf, losses[0]).argmin())
     return offered.of_kernels([first, *_most_saving(losses, losses[:, [first]], most - 1)])
 
 

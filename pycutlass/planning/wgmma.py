@@ -29,6 +29,7 @@ class _Registers(NamedTuple):
 # By the number of warpgroups.
 _REGISTERS = {1: _Registers(192, 0), 2: _Registers(192, 176), 3: _Registers(128, 128)}
 _MOST_WITH_SCALES = {1: 200, 2: 200, 3: 136}
+_MOST_WITH_A_FUNCTION = {1: 128, 2: 128, 3: 80}
 _MOST_IN_GROUPS = {1: 160, 2: 160, 3: 80}  # with a narrow weight
 
 
@@ -69,18 +70,16 @@ class WgmmaSpec(Spec[WgmmaTiling]):
     @cached_property
     def is_avoided(self) -> bool:
         registers, signature = self._accumulator_registers, self.signature
-        if self.tiling.is_sliced and signature.formats[1].bits == 4:
-            return True  # the mma family's are faster
         if self.tiling.converts_weights:
             return signature.is_grouped and registers > _MOST_IN_GROUPS[self.tiling.warpgroups]
         if signature.has_blocks and self.tiling.warpgroups > 2:
             return True
         if self.promotes:
             return registers + self._scale_registers > _MOST_WITH_SCALES[self.tiling.warpgroups]
-        if registers <= 128 or signature.is_elaborate:
-            return registers > (
-                128 if self.tiling.warpgroups < 3 or not signature.is_elaborate else 80
-            )
+        if signature.is_elaborate:
+            return registers > _MOST_WITH_A_FUNCTION[self.tiling.warpgroups]
+        if registers <= 128:
+            return False
         if self.tiling.consumers > 1 and registers >= 160 and not self.stores_by_tma:
             return True
         if signature.is_plain and signature.is_bare and self.store_width == "tma":

@@ -1,7 +1,9 @@
 """A function's values are not code, and what cannot be fused is refused by name."""
 
+import gc
 import math
 import tracemalloc
+import weakref
 from functools import partial
 from types import SimpleNamespace
 
@@ -109,6 +111,18 @@ def test_a_function_that_keeps_count_is_called_once(fuse):
 
     assert_like_numpy(fuse(function), lambda y: y * COLUMNS, Y)
     assert calls == 1
+
+
+def test_a_call_keeps_none_of_its_arrays_until_garbage_is_collected(emulator):
+    def call(a, bias):
+        pycutlass.gemm(a, B.T, epilogue=lambda y: y + bias.sum() * bias, device=emulator)
+        return weakref.ref(a), weakref.ref(bias)
+
+    gc.disable()
+    try:
+        assert [kept() for kept in call(A.copy(), COLUMNS.copy())] == [None, None]
+    finally:
+        gc.enable()
 
 
 def assigning(y):

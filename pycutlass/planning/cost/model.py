@@ -121,6 +121,7 @@ def _step_cycles(c: Constants, kernel: Traits, cover: Cover, busy: Array, togeth
         + c.lone_promotion * kernel.promotes_alone
         + (c.fma - 1) * kernel.uses_fma
         + (c.parts - 1) * kernel.cuts_parts
+        + kernel.widens
     )
     multiplying = multiplying + c.promotion * kernel.promotes * kernel.slabs
     converting = kernel.convert_cycles * slowest(1, 1, SCHEDULERS / (kernel.warps * together))
@@ -128,6 +129,7 @@ def _step_cycles(c: Constants, kernel: Traits, cover: Cover, busy: Array, togeth
     # Warps that do every job spend their own turns on loading.
     access = np.where(kernel.convert_cycles > 0, c.narrow_access, c.warp_access)
     loading = (pixels + access * (lines + kernel.shared_lines)) * (1 - kernel.is_specialised)
+    loading = loading + c.widening * kernel.widens * kernel.shared_lines
     loading = loading + kernel.rows * (
         c.narrow_copy * kernel.further_copies_a + c.shift * kernel.shifts_a
     )
@@ -151,7 +153,6 @@ def _epilogue_cycles(c: Constants, kernel: Traits) -> Array:
         c.store * kernel.result_bytes
         + c.arithmetic * kernel.computes
         + c.column_store * kernel.stores_columns
-        + c.element_store * (kernel.stored_elements > 0) / np.maximum(kernel.stored_elements, 1)
     )
     each_slab = (
         c.warp_column * kernel.columns

@@ -8,7 +8,7 @@ from math import gcd, hypot
 from typing import Any, NamedTuple
 
 from pycutlass.model.epilogue import Axis
-from pycutlass.model.types import COMPLEXES, FLOAT64, is_integer, real_type
+from pycutlass.model.types import COMPLEXES, FLOAT8S, FLOAT64, is_integer, real_type
 from pycutlass.model.view import WIDEST_ACCESS
 from pycutlass.planning.float_parts import GROWTH, PartsSpec
 from pycutlass.planning.reductions import part_bytes
@@ -63,12 +63,12 @@ class Traits(NamedTuple):
     is_multistage: Array = 0  # and has no narrow weight
     uses_fma: Array = 0
     cuts_parts: Array = 0
+    widens: Array = 0  # its mma takes float8 by way of float16
     shifted_subtiles: Array = 0
     further_copies_a: Array = 0  # for each line, beside an aligned one's
     further_copies_b: Array = 0
     shifts_a: Array = 0
     shifts_b: Array = 0
-    stored_elements: Array = 0  # that a warp stores with one instruction, if they go singly
 
 
 @lru_cache(maxsize=2048)
@@ -169,13 +169,11 @@ def _of_multistage(spec: Spec[Tiling]) -> dict[str, float]:
         "warps": tiling.threads // 32,
         "uses_fma": tiling.family == "simt",
         "cuts_parts": spec.is_in_parts,
+        "widens": dtype in FLOAT8S and tiling.family == "mma" and spec.device.capability >= 90,
         "further_copies_a": (WIDEST_ACCESS / a - 1) * (a >= 4) * (not spec.signature.window),
         "further_copies_b": (WIDEST_ACCESS / b - 1) * (b >= 4),
         "shifts_a": a < 4,
         "shifts_b": b < 4,
-        "stored_elements": min(tiling.warp_n, 32)
-        * (spec.store_width != "wide")
-        * bool(spec.signature.outputs.matrices),
     }
 
 
