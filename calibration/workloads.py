@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from math import exp, log
 from random import Random
 from typing import Any, NamedTuple
@@ -59,7 +60,7 @@ _DRAWS = {
     **{"float32": 30, "float64": 20, "conv": 110, "conv-f16": 30, "grouped": 90},
     **{"w4a16": 220, "w8a16": 70, "block-fp8": 110, "grouped-block-fp8": 20},
 }
-_ANY_DRAWS = 600
+_ANY_DRAWS, _ALIGNED_DRAWS = 600, 200
 # A transformer's width, the outputs of its fused Q, K and V, and its MLP's hidden size.
 _MODELS = (
     *((768, 2304, 3072), (1024, 3072, 4096), (1536, 2048, 8960), (2048, 3072, 8192)),
@@ -137,9 +138,18 @@ def of_any_shape() -> Iterator[Work]:
     for name in ("thin", "tiny-batch", "complex128"):
         yield from (Work(f"suite:{name}", (place,)) for place in range(len(SUITES[name])))
     for case in sweep(seed=1, problems=_ANY_DRAWS):
-        layout = "".join("T" if each.order == "column" else "N" for each in (case.a, case.b))
-        kind = f"any:{case.a.dtype.name}:{layout}" + ":tf32" * case.allow_tf32
-        yield Work(kind, (case.m, case.n, case.k, case.batch_count))
+        yield _any_work(case, 1)
+    # The sweep seldom draws sides that TMA can read, which most real work has.
+    wide = (case for case in sweep(seed=2, problems=10**4) if min(case.m, case.n, case.k) > 8)
+    for case in islice(wide, _ALIGNED_DRAWS):
+        yield _any_work(case, 16)
+
+
+def _any_work(case: Case, step: int) -> Work:
+    layout = "".join("T" if each.order == "column" else "N" for each in (case.a, case.b))
+    kind = f"any:{case.a.dtype.name}:{layout}" + ":tf32" * case.allow_tf32
+    sides = (round(side / step) * step for side in (case.m, case.n, case.k))
+    return Work(kind, (*sides, case.batch_count))
 
 
 def drawn(seed: int) -> Iterator[Work]:

@@ -27,7 +27,7 @@ class Piece {
       const uint32 bits = words_.at[index * sizeof(T) / 4] >> index * sizeof(T) % 4 * 8;
       return widen_to<AccumulatorOf<T>>(isa::bit_cast<T>(isa::Bits<sizeof(T)>(bits)));
     } else {
-      return isa::bit_cast<T>(words_.at[index]);
+      return widen_to<AccumulatorOf<T>>(isa::bit_cast<T>(words_.at[index]));
     }
   }
 

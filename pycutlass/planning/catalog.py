@@ -53,7 +53,6 @@ _OF_ONE_WIDTH: tuple[Tiling, ...] = (
     MultistageTiling("simt", 64, 32, 128, 32, 16),
     MultistageTiling("simt", 64, 64, 32, 32, 32),
     MultistageTiling("simt", 128, 32, 64, 32, 32),
-    MultistageTiling("simt", 32, 128, 64, 32, 32),
     MultistageTiling("mma", 128, 128, 128, 64, 64),
     MultistageTiling("mma", 128, 64, 128, 32, 32),
     MultistageTiling("mma", 128, 64, 64, 64, 32),
@@ -185,8 +184,8 @@ PARTS_TILINGS: tuple[Tiling, ...] = (
 _DIRECT = """
     1x1x16 1x4x16 4x1x16 8x1x16 4x4x16 8x4x16
     1x1x128 1x1x512 1x1x4096 1x1x16384 1x4x128 1x4x512 1x4x2048
-    4x4x128 4x4x512 4x4x4096 8x4x128 8x4x512 8x4x2048
-    1x32x512 1x128x128 4x32x64 4x32x512 4x128x128 8x32x512 8x128x128
+    4x4x128 4x4x512 4x4x4096 8x4x128 8x4x512
+    1x32x512 1x128x128 4x32x64 4x32x512 4x128x128
 """
 DIRECT_TILINGS = tuple(parse_choice(f"simt_{name}_direct").tiling for name in _DIRECT.split())
 TILED = _OF_ONE_WIDTH + WEIGHT_ONLY_TILINGS

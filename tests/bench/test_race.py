@@ -14,7 +14,7 @@ from pycutlass.bench.results import OURS, Entry, Result, Settings, score
 from pycutlass.bench.rig import Rig
 from pycutlass.bench.suites import SUITES, named_suites
 from pycutlass.model.device import DeviceInfo
-from pycutlass.model.types import INT8, INT32
+from pycutlass.model.types import FLOAT32, INT8, INT32
 
 CASE = Case(70, 200, 32, Matrix(INT8), Matrix(INT8, "column"), Matrix(INT32))
 
@@ -102,6 +102,24 @@ def test_an_answer_left_by_another_contender_does_not_pass(rig):
         idle=[Candidate("nothing", lambda operands: None)],
     )
     assert (right.counts, idle.counts, idle.disposition) == (True, False, "incorrect")
+
+
+@pytest.mark.parametrize(
+    ("rounds", "error", "counts"), [(True, 2**-9, True), (False, 2**-9, False), (True, 0.2, False)]
+)
+def test_a_peer_that_rounds_its_partial_sums_need_only_be_near(rig, rounds, error, counts):
+    case = Case(70, 200, 32, Matrix(FLOAT32), Matrix(FLOAT32), Matrix(FLOAT32))
+
+    def entrant(name, factor, is_rounding):
+        def call(operands):
+            a, b = (operands[side].array.to_numpy() for side in "ab")
+            rig.driver.upload(operands["out"].address, a @ b * np.float32(factor), 0)
+
+        return Entrant(name, lambda *_: [Candidate(name, call, rounds_partial_sums=is_rounding)])
+
+    entrants = [entrant("exact", 1, False), entrant("rounding", 1 + error, rounds)]
+    entries = Race(rig, case, Pools(rig, [case], 0).sets(case), Settings()).run(entrants)
+    assert [entry.counts for entry in entries] == [True, counts]
 
 
 def test_refusals_and_failures_are_recorded_and_the_race_goes_on(rig):

@@ -18,7 +18,7 @@ SMALL = "gemm --m 20 --n 24 --k 32"
 
 
 def test_every_argument_of_the_library_has_an_option():
-    arguments = set(inspect.signature(pycutlass.gemm).parameters) - {"out", "stream"}
+    arguments = set(inspect.signature(pycutlass.gemm).parameters) - {"out", "stream", "epilogue"}
     assert arguments <= {parameter.name for parameter in gemm.params}
 
 

@@ -134,7 +134,7 @@ def test_empty_batches_and_no_channels(emulator):
 
 
 @pytest.mark.parametrize(
-    ("channels", "taps", "family"), [(128, 3, "wgmma"), (48, 3, "mma"), (64, 1, "wgmma")]
+    ("channels", "taps", "family"), [(128, 3, "wgmma"), (48, 3, "mma"), (192, 1, "wgmma")]
 )
 def test_channels_last_arrays_take_one_launch_and_no_scratch(monkeypatch, channels, taps, family):
     driver = EmulatorDriver()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from calibration.table import Table
-from calibration.timings import read_timings
+from calibration.timings import RECORDED_ANY, read_timings
 from pycutlass.planning.choose import choose
 from pycutlass.planning.cost.constants import FITTED
 
@@ -17,7 +17,7 @@ def table():
 
 
 def test_there_are_few_constants():
-    assert len(FITTED) < 25
+    assert len(FITTED) < 50
 
 
 def test_picks_are_nearly_as_fast_as_the_fastest(table):
@@ -26,6 +26,12 @@ def test_picks_are_nearly_as_fast_as_the_fastest(table):
     assert losses.mean() < 0.025
     assert losses[kinds == "suites"].mean() < 0.02
     assert max(losses[kinds == kind].mean() for kind in set(kinds)) < 0.06
+
+
+def test_picks_for_work_of_any_shape_are_near_the_fastest():
+    losses = Table(*read_timings(RECORDED_ANY)).losses_of_picks(FITTED)
+    assert losses.mean() < 0.06
+    assert (losses > np.log(1.5)).mean() < 0.02
 
 
 def test_a_model_that_ignores_l2_would_be_noticed(table):

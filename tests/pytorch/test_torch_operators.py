@@ -249,3 +249,12 @@ def test_conjugated_views_are_read_and_written_as_they_stand(device, sizes):
         for _ in range(3):  # the last takes the short path
             assert torch.equal(pycutlass.gemm(a, b, c, out=out, kernel="simt"), a @ b + c)
             assert torch.equal(pycutlass.gemm(a, b, out=out, kernel="simt"), a @ b)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("kernel", ["mma", "simt_32x64x128_warp32x16", "simt_4x32x512_direct"])
+def test_every_kind_of_kernel_reads_conjugated_operands(device, dtype, kernel):
+    parts = torch.randint(-4, 5, (2, 2, 37, 37), device=device).double()
+    x, y = torch.complex(*parts).to(getattr(torch, dtype))
+    for a, b in ((x.conj(), y), (x.T, y.mH), (x.mH, y.conj())):
+        assert torch.equal(pycutlass.gemm(a, b, kernel=kernel), a @ b)

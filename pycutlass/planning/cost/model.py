@@ -71,7 +71,8 @@ def microseconds(
     else:
         results = results * layer.matrices
     stored = results * kernel.result_bytes
-    moving = (a_time + b_time) * kernel.growth + stored * (c.write / rate) + epilogue
+    reading = kernel.growth * np.where(kernel.is_multistage, c.multistage_read, 1)
+    moving = (a_time + b_time) * reading + stored * (c.write / rate) + epilogue
 
     finishing = (slices > 1) * (c.finish + stored * slices * (c.partial_sums / 1e6))
     repacking = kernel.repacks_a * _repacking(c, kernel, layer, a_time * rate, kernel.turns_a, rate)
