@@ -20,7 +20,7 @@ def main() -> None:
         inputs = torch.randn(_INPUTS, rows, columns, device="cuda", dtype=torch.bfloat16)
         work = in_a_graph(lambda some: [pycutlass.quantize(each) for each in some], inputs)
         time = median(seconds(work, repeats=5) for _ in range(9)) / _INPUTS
-        print(f"| {rows:,}×{columns:,} | {1e6 * time:.1f} |")
+        print(f"| {rows:,} by {columns:,} | {1e6 * time:.1f} |")
 
 
 if __name__ == "__main__":

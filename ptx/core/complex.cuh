@@ -35,7 +35,7 @@ struct Conjugate {
   using Sum = Stored;
   Stored stored;
 
-  DEVICE explicit operator Stored() const { return stored.conjugated_if(true); }
+  DEVICE operator Stored() const { return stored.conjugated_if(true); }
 };
 
 template <class T>

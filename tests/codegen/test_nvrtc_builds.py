@@ -48,6 +48,15 @@ def test_it_builds_with_no_remark(nvrtc, arch, dtype, call):
         assert cubin.startswith(b"\x7fELF") and source.entry.encode() in cubin and log == ""
 
 
+@pytest.mark.parametrize("kernel", ["mma", "simt_32x64x128_warp32x16", "simt_4x32x512_direct"])
+def test_it_builds_for_a_conjugated_operand(nvrtc, kernel):
+    """g++ converts these where NVIDIA's compilers would not."""
+    source = sources("sm_90a", "complex128", kernel=kernel, order="NN")[-1]
+    text = source.text.replace("using A = complex128", "using A = Conjugate<complex128>")
+    assert text != source.text
+    assert nvrtc.build(replace(source, text=text), HOPPER)[1] == ""
+
+
 def test_a_wrong_offset_is_still_refused(nvrtc):
     (source,) = sources("sm_90a", "int8", kernel=SIMT)
     wrong = replace(source, text=source.text.replace(", a) == 0", ", a) == 8"))
