@@ -5,6 +5,7 @@ python -m calibration.fit [TIMINGS [TIMINGS_OF_ANY_SHAPE]]
 
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,7 +21,6 @@ from pycutlass.planning.cost.traits import Array
 _NEAR_THE_BEST = 0.25  # the loss at which a timing's weight has fallen to 1 / e
 _SHARED_ERROR = 0.75  # how much is forgiven of an error that all of one work's kernels share
 _NOISE = 0.03
-_NARROW = "narrow_access"
 _TIE = 0.012  # estimates this close are nearly as likely to be picked
 
 
@@ -64,32 +64,32 @@ def _of_wgmma(timings: Timings) -> Timings:
     return Timings(timings.work, {name: times[name] for name in times if name.startswith("wgmma")})
 
 
-def main(path: Path = RECORDED, path_of_any: Path = RECORDED_ANY) -> None:
+def _tables(path: Path) -> dict[str, Table]:
     card, timings = read_timings(path)
-    drawn = [each for each in timings if not each.work.suite]
-    narrow = Table(card, [each for each in drawn if each.work.kind.endswith("a16")])
-    layers = Table(card, [each for each in drawn if not each.work.kind.endswith("a16")])
-    wgmma = Table(card, [each for each in map(_of_wgmma, layers.timings) if each.microseconds])
-    suites = Table(card, [each for each in timings if each.work.suite])
-    card, timings = read_timings(path_of_any)
-    any_shape = Table(card, [each for each in timings if not each.work.suite])
-    more_suites = Table(card, [each for each in timings if each.work.suite])
+    parts = defaultdict(list)
+    for each in timings:
+        is_narrow = each.work.kind in ("w4a16", "w8a16")
+        parts["suites" if each.work.suite else "narrow" if is_narrow else "drawn"].append(each)
+    parts["wgmma"] = [each for each in map(_of_wgmma, parts["drawn"]) if each.microseconds]
+    return {name: Table(card, part) for name, part in parts.items()}
 
-    # Narrow weights and odd shapes have kernels of their own, which must not bend the others' fit.
-    names, first_of_any = FITTED._fields, FITTED._fields.index("pass_launch")
-    fitted = fit([wgmma], FITTED, [name for name in names[:first_of_any] if name != _NARROW])
-    fitted = fit([narrow], fitted, [_NARROW])
-    fitted = fit([any_shape, layers], fitted, names[first_of_any:])
+
+def main(path: Path = RECORDED, path_of_any: Path = RECORDED_ANY) -> None:
+    layers, any_shape = _tables(path), _tables(path_of_any)
+    names = FITTED._fields
+    narrow, others = names.index("narrow_access"), names.index("pass_launch")
+    # Narrow weights and odd shapes have kernels of their own, which must not bend wgmma's fit.
+    fitted = fit([layers["wgmma"]], FITTED, names[:narrow])
+    fitted = fit([any_shape["narrow"], layers["narrow"]], fitted, names[narrow:others])
+    fitted = fit([any_shape["drawn"], layers["drawn"]], fitted, names[others:])
     write_constants(fitted)
-    for title, table in {
-        "layers": layers,
-        "narrow weights": narrow,
-        "any shape": any_shape,
-        "suites, not fitted": suites,
-        "suites of any shape, not fitted": more_suites,
-    }.items():
-        loss = np.expm1(table.losses_of_picks(fitted).mean())
-        print(f"{title}: {len(table.timings)} picks take {loss:.1%} longer than the fastest")
+    for source, tables in ((path, layers), (path_of_any, any_shape)):
+        for name in ("drawn", "narrow", "suites"):
+            losses = tables[name].losses_of_picks(fitted)
+            loss = np.expm1(losses.mean())
+            print(
+                f"{source.name}, {name}: {len(losses)} picks take {loss:.1%} longer than the best"
+            )
 
 
 if __name__ == "__main__":

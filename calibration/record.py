@@ -3,7 +3,7 @@
 python -m calibration.record TIMINGS [KIND...]
 
 With kinds, such as w4a16 or suite:bf16, only those are timed. The kind `any` is work of any type
-and shape, which has a file of its own.
+and shape, with narrow weights for few rows, which has a file of its own.
 """
 
 import sys
@@ -13,7 +13,7 @@ from random import Random
 
 from calibration.stopwatch import Stopwatch
 from calibration.timings import Timings, write_timings
-from calibration.workloads import Work, drawn, of_any_shape, of_suites
+from calibration.workloads import Work, drawn, of_any_shape, of_few_rows, of_suites
 from pycutlass.bench.operands import Pools
 from pycutlass.bench.ours import Planner
 from pycutlass.bench.rig import open_rig
@@ -65,7 +65,8 @@ def kernels_of_each_kind(work: Work, card: DeviceInfo, random: Random) -> list[s
 def plan_for(kinds: Sequence[str], card: DeviceInfo) -> dict[Work, list[str]]:
     random = Random(0)
     if "any" in kinds:
-        return {work: kernels_of_each_kind(work, card, random) for work in of_any_shape()}
+        plan = {work: kernels_of_each_kind(work, card, random) for work in of_any_shape()}
+        return plan | {work: kernels_to_time(work, card, random) for work in of_few_rows()}
     wanted = [work for work in (*of_suites(), *drawn(0)) if work.kind in kinds or not kinds]
     return {work: kernels_to_time(work, card, random) for work in wanted}
 

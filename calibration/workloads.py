@@ -145,6 +145,11 @@ def of_any_shape() -> Iterator[Work]:
         yield _any_work(case, 16)
 
 
+def of_few_rows() -> Iterator[Work]:
+    """With narrow weights, where the best kernel depends most on the card's memory."""
+    return (work for work in drawn(0) if work.kind.endswith("a16") and work.sizes[0] <= 32)
+
+
 def _any_work(case: Case, step: int) -> Work:
     layout = "".join("T" if each.order == "column" else "N" for each in (case.a, case.b))
     kind = f"any:{case.a.dtype.name}:{layout}" + ":tf32" * case.allow_tf32

@@ -59,7 +59,7 @@ class TmaRing {
   static constexpr bool lanes_arrive = Stage::scale_bytes > 0;
 
  public:
-  static constexpr int arrivals_of_a_warp = cluster_blocks + 31 * lanes_arrive;
+  static constexpr int arrivals_of_a_warp = cluster_blocks + 32 * lanes_arrive;
 
   DEVICE TmaRing(char* ring, RingBarriers<stages>& barriers) : ring_(ring), barriers_(barriers) {}
 
@@ -179,11 +179,11 @@ class TmaRing {
   DEVICE void release(int stage) {
     const int lane = isa::lane_index();
     if constexpr (Config::converts_weights) isa::sync_warp();  // each lane has read codes
-    if (lanes_arrive || (cluster_blocks == 1 && lane == 0))
-      isa::mbarrier_arrive(&barriers_.empty[stage]);
+    if constexpr (lanes_arrive) isa::mbarrier_arrive(&barriers_.empty[stage]);
     if constexpr (cluster_blocks > 1) {
-      if (lane < cluster_blocks && !(lanes_arrive && lane == isa::cluster_rank()))
-        isa::mbarrier_arrive_at(&barriers_.empty[stage], lane);
+      if (lane < cluster_blocks) isa::mbarrier_arrive_at(&barriers_.empty[stage], lane);
+    } else {
+      if (lane == 0) isa::mbarrier_arrive(&barriers_.empty[stage]);
     }
   }
 

@@ -20,6 +20,7 @@ from pycutlass.ops.packed_parts import code_range
 # Three times L2 is too little: a kernel that streams with evict-first leaves older sets cached.
 ROTATED_L2S = 12
 MOST_SETS = 512
+_DWARFING = 16
 _ALIGNMENT = 512  # as PyTorch's allocator gives
 # A pool repeats one block, which is all that the host keeps. A prime length keeps rows distinct.
 _BLOCK_ELEMENTS = 2_097_143
@@ -97,7 +98,9 @@ def input_bytes(case: Workload) -> int:
 def _copies(case: Workload, l2_bytes: int) -> dict[str, int]:
     """How many of each operand are rotated, so that no call finds its data in L2."""
     layouts = case.layouts()
-    sets = min(ceil_div(ROTATED_L2S * l2_bytes, input_bytes(case)), MOST_SETS)
+    # A result that dwarfs the inputs clears L2 itself, and more sets would only lengthen a replay.
+    clearing = max(input_bytes(case), layouts["out"].nbytes // _DWARFING)
+    sets = min(ceil_div(ROTATED_L2S * l2_bytes, clearing), MOST_SETS)
     results = min(ceil_div(ROTATED_L2S * l2_bytes, layouts["out"].nbytes), sets)
     return dict.fromkeys(layouts, sets) | {"out": results}
 

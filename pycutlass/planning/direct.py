@@ -36,7 +36,8 @@ class DirectSpec(Spec[DirectTiling]):
 
     @property
     def is_avoided(self) -> bool:
-        return self._sum_bytes > 128 and self.tiling.m > 4
+        # A block's rows of complex128 would overflow L1 before their sectors were used up.
+        return self.tiling.m > 4 and (self._sum_bytes > 128 or self.signature.dtype.itemsize > 8)
 
     @property
     def goes_across(self) -> bool:

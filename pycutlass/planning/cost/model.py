@@ -71,7 +71,8 @@ def microseconds(
     else:
         results = results * layer.matrices
     stored = results * kernel.result_bytes
-    reading = kernel.growth * np.where(kernel.is_multistage, c.multistage_read, 1)
+    reading = np.where(kernel.is_multistage, c.multistage_read, kernel.growth)
+    reading = np.where(kernel.convert_cycles > 0, c.narrow_read, reading)
     moving = (a_time + b_time) * reading + stored * (c.write / rate) + epilogue
 
     finishing = (slices > 1) * (c.finish + stored * slices * (c.partial_sums / 1e6))
@@ -126,6 +127,7 @@ def _step_cycles(c: Constants, kernel: Traits, cover: Cover, busy: Array, togeth
     )
     multiplying = multiplying + c.promotion * kernel.promotes * kernel.slabs
     converting = kernel.convert_cycles * slowest(1, 1, SCHEDULERS / (kernel.warps * together))
+    converting = converting * np.where(kernel.is_sliced, c.sliced_conversion, 1)
     multiplying = slowest(1, multiplying, converting)
     # Warps that do every job spend their own turns on loading.
     access = np.where(kernel.convert_cycles > 0, c.narrow_access, c.warp_access)
@@ -165,6 +167,7 @@ def _epilogue_cycles(c: Constants, kernel: Traits) -> Array:
     fixed = np.where(
         kernel.is_multistage, c.multistage_tile + c.latency * np.minimum(kernel.computes, 1), c.tile
     )
+    fixed = fixed * (1 - kernel.is_sliced)  # it has no tensor cores' queue to drain
     return fixed + kernel.rows * kernel.columns * each_result + kernel.slabs * each_slab
 
 

@@ -56,6 +56,7 @@ class Traits(NamedTuple):
     stores_columns: Array = 0
     copied_subtiles: Array = 0  # in a slab, that TMA cannot store
     convert_cycles: Array = 0  # for a step of a narrow weight
+    is_sliced: Array = 0
     warps: Array = 1  # that multiply one tile
     growth: Array = 1  # what it loads, over the operands' size
     turns_a: Array = 0  # the size of its values, if repacking transposes it
@@ -201,6 +202,7 @@ def _of_conversion(spec: Spec[Tiling]) -> dict[str, float]:
         warps, columns = 4 * spec.tiling.warpgroups // spec.tiling.consumers, tiling.n
         readers = 1 if spec.tiling.is_sliced else tiling.n // 64
         own = {"multiply_cycles": tiling.m * tiling.n / 32, "copied_subtiles": 0}
+        own["is_sliced"] = spec.tiling.is_sliced
     else:
         assert isinstance(tiling, MultistageTiling)
         warps, columns = tiling.threads // 32, tiling.n * tiling.m // tiling.warp_m
