@@ -81,7 +81,7 @@ def microseconds(
         c, kernel, layer, b_time * rate, kernel.turns_b, rate
     )
     starting = (
-        np.where(kernel.is_multistage, c.multistage_launch, c.launch)
+        _either(kernel.is_multistage, c.multistage_launch, c.launch)
         + c.placed_launch * kernel.placed
     )
     # As a ratio, since the fourth power of a huge product's time would overflow a float32.
@@ -127,10 +127,10 @@ def _step_cycles(c: Constants, kernel: Traits, cover: Cover, busy: Array, togeth
     )
     multiplying = multiplying + c.promotion * kernel.promotes * kernel.slabs
     converting = kernel.convert_cycles * slowest(1, 1, SCHEDULERS / (kernel.warps * together))
-    converting = converting * np.where(kernel.is_sliced, c.sliced_conversion, 1)
+    converting = converting * _either(kernel.is_sliced, c.sliced_conversion, 1)
     multiplying = slowest(1, multiplying, converting)
     # Warps that do every job spend their own turns on loading.
-    access = np.where(kernel.convert_cycles > 0, c.narrow_access, c.warp_access)
+    access = _either(np.sign(kernel.convert_cycles), c.narrow_access, c.warp_access)
     loading = (pixels + access * (lines + kernel.shared_lines)) * (1 - kernel.is_specialised)
     loading = loading + c.widening * kernel.widens * kernel.shared_lines
     loading = loading + kernel.rows * (
@@ -169,6 +169,11 @@ def _epilogue_cycles(c: Constants, kernel: Traits) -> Array:
     )
     fixed = fixed * (1 - kernel.is_sliced)  # it has no tensor cores' queue to drain
     return fixed + kernel.rows * kernel.columns * each_result + kernel.slabs * each_slab
+
+
+def _either(flags: Array, if_set: float, otherwise: float) -> Array:
+    """np.where would make float64 of two numbers, and so of all that follows."""
+    return otherwise + flags * (if_set - otherwise)
 
 
 def slowest(squarings: int, *times: Array) -> Array:
