@@ -44,6 +44,7 @@ class Constants(NamedTuple):
     # The rest are fitted to work of any shape. Those of the passes around a product:
     pass_launch: float = 0.713  # microseconds
     repack: float = 1.03  # what one takes, over the time that memory would need
+    complex_pass: float = 1.8  # the same, for the passes that make a complex product real
     turned_patch: float = 0.00803  # microseconds to transpose 128 values of 128 bytes of rows
     shifted_subtile: float = 615.0  # cycles more to store one at an unaligned address
 
@@ -60,14 +61,15 @@ class Constants(NamedTuple):
     lone_warp: float = 0.283  # the stalls of a scheduler's only warp, over its work
 
     # Those of a direct kernel:
-    direct_launch: float = 1.68  # microseconds
-    direct_latency: float = 588.0  # cycles for a thread's loads to arrive
-    direct_start: float = 112.0  # instructions to find a tile and its addresses
-    direct_instruction: float = 1.53  # a scheduler's cycles for each
-    direct_serial: float = 3.19  # a thread's own cycles for each
-    direct_widening: float = 1.19  # instructions to widen a narrow float
-    direct_l1: float = 0.446  # cycles for each line that a load touches
-    direct_sector: float = 2.24  # cycles for each sector that a store touches
+    direct_launch: float = 1.67  # microseconds
+    direct_latency: float = 573.0  # cycles for a thread's loads to arrive
+    direct_start: float = 110.0  # instructions to find a tile and its addresses
+    direct_instruction: float = 1.52  # a scheduler's cycles for each
+    direct_serial: float = 3.25  # a thread's own cycles for each
+    direct_widening: float = 1.21  # instructions to widen a narrow float
+    direct_l1: float = 0.439  # cycles for each line that a load touches
+    direct_l2: float = 2.32  # cycles for each line that a block loads
+    direct_sector: float = 2.23  # cycles for each sector that a store touches
 
 
 FITTED = Constants()

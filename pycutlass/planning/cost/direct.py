@@ -124,7 +124,11 @@ def direct_microseconds(
     serial = passes * c.direct_latency + instructions * c.direct_serial
     waiting = np.ceil(blocks / kernel.blocks_per_sm) * serial
     issuing = warps * instructions * c.direct_instruction / SCHEDULERS
-    cycles = (issuing, warps * l1, warps * storing, waiting)
+    block_tiles = np.minimum(kernel.tiles_per_block, tiles)
+    block_rows = np.minimum(block_tiles, down) * kernel.rows
+    block_rows = block_rows + np.ceil(block_tiles / down) * kernel.columns
+    l2 = blocks * block_rows * layer.k_bytes / slices / LINE_BYTES * c.direct_l2
+    cycles = (issuing, warps * l1, l2, warps * storing, waiting)
 
     rate = device.memory_bytes_per_microsecond
     times = m * (layer.a_row_bytes / rate), layer.weight_bytes / rate

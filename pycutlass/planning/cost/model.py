@@ -108,7 +108,10 @@ def _repacking(
 def pass_microseconds(
     c: Constants, launches: Array, moved_bytes: Array, device: DeviceInfo
 ) -> Array:
-    return launches * c.pass_launch + moved_bytes / device.memory_bytes_per_microsecond
+    return (
+        launches * c.pass_launch
+        + c.complex_pass * moved_bytes / device.memory_bytes_per_microsecond
+    )
 
 
 def _step_cycles(c: Constants, kernel: Traits, cover: Cover, busy: Array, together: Array) -> Array:
