@@ -3,6 +3,7 @@
 This is loaded only once one of JAX's arrays is seen.
 """
 
+import itertools
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from importlib.util import find_spec
@@ -105,7 +106,7 @@ def _run(
     if levels and (whole := _as_one_batch(request, shapes, mapped)):
         shapes, mapped = whole, dict.fromkeys(mapped, ())
     stream = None if results[0].__dlpack_device__()[0] == _DLPACK_CPU else context.stream
-    for index in np.ndindex(mapped[first]):
+    for index in itertools.product(*map(range, mapped[first])):
         values = request.values | {
             name: _piece(buffers[name], shapes[name], _position(index, mapped[name]))
             for name in shapes
