@@ -1,6 +1,6 @@
 """A product with everything chosen: all that is left is to fill in addresses and launch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from math import prod
 from typing import Any
@@ -121,6 +121,17 @@ class Call:
                 words += (address,)
             replay.queue(words, stream)
             return result
+
+    def run_in_place(self, words: Sequence[Any], stream: int, others: Mapping[str, Any]) -> None:
+        """Every result is given. Of the arrays, only `others` need ordering or keeping alive."""
+        arrays, slots = self.lowering.arrays, self.lowering.slots
+        described = {name: arrays[name] for name in others}
+        with self.driver.activated(), Transfer(self.driver, described, others, stream) as transfer:
+            placed = [*words]
+            for name in others:
+                index = slots.index(name)
+                placed[index] = transfer.address_of(name, words[index])
+            self._launch(tuple(placed), transfer)
 
     def short_path(self, values: Mapping[str, Any], words: Words, result: Any) -> ShortPath | None:
         """For calls like one that has run on PyTorch alone. It takes the arrays, `out` last."""

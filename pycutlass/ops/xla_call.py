@@ -3,35 +3,22 @@
 This is loaded only once one of JAX's arrays is seen.
 """
 
-import itertools
 from collections.abc import Callable, Mapping
-from functools import lru_cache, partial
+from functools import lru_cache
 from importlib.util import find_spec
-from math import prod
 from typing import Any
 
 import jax
 import numpy as np
 
 from pycutlass.model.errors import ArgumentValueError
-from pycutlass.model.formulate.conv import Convolution
-from pycutlass.model.formulate.gemm import formulate
-from pycutlass.model.formulate.options import Options
-from pycutlass.model.function import is_result
-from pycutlass.model.view import dense_strides
 from pycutlass.ops.call import MOST_CACHED_CALLS
 from pycutlass.ops.request import Request, described_call
-from pycutlass.runtime.arrays.device_array import DeviceArray, LentBuffer
+from pycutlass.ops.xla_callback import Callback
 from pycutlass.runtime.arrays.jax_kind import check_result_type
-from pycutlass.runtime.devices import cuda_driver
-
-Shape = tuple[int, ...]
 
 # An older JAX has none, and its arrays still work in direct calls.
 _HAS_CALLBACKS = find_spec("jax.experimental.buffer_callback") is not None
-_DLPACK_CPU, _UNORDERED = 1, -1
-_BY_ROW = ("scale_a", "zero_point_a")
-_WITH_BATCHES = {*_BY_ROW, "a", "b", "c", "scale_b", "zero_point_b", "bias", "out"}  # of gemm's
 
 
 def through_xla(request: Request, stream: Any) -> Any:
@@ -92,77 +79,5 @@ def _traced(request: Request) -> Any:
         name: array.shape for name, array in arrays.items()
     }
     types = [jax.ShapeDtypeStruct(shape, dtype) for _, shape, dtype in results]
-    step = buffer_callback(partial(_run, kept, shapes), types, vmap_method="expand_dims")
+    step = buffer_callback(Callback(kept, shapes), types, vmap_method="expand_dims")
     return call.lowering.as_returned(dict(zip(shapes, step(*arrays.values()), strict=False)))
-
-
-def _run(
-    request: Request, shapes: Mapping[str, Shape], context: Any, results: Any, *arrays: Any
-) -> None:
-    """Each vmap around it has put a dimension before every shape, of size 1 if it is not mapped."""
-    buffers, first = dict(zip(shapes, (*results, *arrays), strict=True)), next(iter(shapes))
-    levels = len(results[0].shape) - len(shapes[first])
-    mapped = {name: buffer.shape[:levels] for name, buffer in buffers.items()}
-    if levels and (whole := _as_one_batch(request, shapes, mapped)):
-        shapes, mapped = whole, dict.fromkeys(mapped, ())
-    stream = None if results[0].__dlpack_device__()[0] == _DLPACK_CPU else context.stream
-    for index in itertools.product(*map(range, mapped[first])):
-        values = request.values | {
-            name: _piece(buffers[name], shapes[name], _position(index, mapped[name]))
-            for name in shapes
-        }
-        if isinstance(request.formulator, Convolution):  # whose new results are channels-last
-            values |= {
-                name: values[name].transpose((0, 3, 1, 2)) for name in shapes if is_result(name)
-            }
-        call, words = described_call(request.formulator, values, request.options)
-        call.run(values, words, stream)
-
-
-def _position(index: Shape, sizes: Shape) -> int:
-    return int(np.ravel_multi_index(index, sizes, mode="clip")) if index else 0
-
-
-def _piece(buffer: Any, shape: Shape, position: int) -> Any:
-    """The buffer holds arrays of this shape, one after another."""
-    (device_type, ordinal), size = buffer.__dlpack_device__(), prod(shape)
-    if device_type == _DLPACK_CPU:
-        return np.asarray(buffer).reshape(-1)[position * size :][:size].reshape(shape)
-    from cuda.core.utils import StridedMemoryView
-
-    memory = LentBuffer(cuda_driver(ordinal), StridedMemoryView.from_dlpack(buffer, _UNORDERED).ptr)
-    dtype = buffer.dtype
-    strides = dense_strides(shape, dtype.itemsize)
-    return DeviceArray(memory, dtype, shape, strides, position * size * dtype.itemsize)
-
-
-def _as_one_batch(
-    request: Request, shapes: Mapping[str, Shape], mapped: Mapping[str, Shape]
-) -> dict[str, Shape] | None:
-    """The shapes with which one gemm does it all, if it can."""
-    options = Options(*request.options)
-    if (
-        request.formulator is not formulate
-        or options.block_a
-        or options.block_b
-        or options.epilogue
-    ):
-        return None
-    levels = mapped["out"]
-    varying = {name for name in mapped if prod(mapped[name]) != 1}
-    batch = np.broadcast_shapes(*(mapped.get(name, ()) for name in "ab"))
-    if not varying <= _WITH_BATCHES or batch != levels or "a" not in shapes:
-        return None
-    is_row, is_column = (len(request.values[name].shape) == 1 for name in "ab")
-    if is_column and "b" not in shapes:
-        return None
-
-    def as_matrices(name: str, shape: Shape) -> Shape:
-        if name in ("c", "out"):
-            shape = (1,) * (len(shapes["out"]) - len(shape)) + shape + (1,) * is_column
-            return shape[:-1] + (1,) * is_row + shape[-1:]
-        return (*shape, 1) if len(shape) == 1 and name in (*_BY_ROW, "b") else shape
-
-    rank = len(as_matrices("out", shapes["out"]))
-    own = {name: as_matrices(name, shape) for name, shape in shapes.items()}
-    return {name: mapped[name] + (1,) * (rank - len(shape)) + shape for name, shape in own.items()}

@@ -3,13 +3,17 @@
 import sys
 from functools import partial
 from importlib import import_module
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from support import SIMT, assert_equal
 
 import pycutlass
+from pycutlass.ops import xla_callback
 from pycutlass.ops.call import Call
+from pycutlass.ops.gemm import request
+from pycutlass.runtime.arrays.device_array import DeviceArray
 
 jax = pytest.importorskip("jax")
 
@@ -95,6 +99,37 @@ def test_the_other_products_and_a_packed_weight(whole, gemm, driver):
     )
     for function in functions:
         assert_equal(jax.jit(jax.vmap(function))(x), [function(x[0]), function(x[1])])
+
+
+def test_a_program_runs_again_on_other_buffers(whole, gemm, driver, runs):
+    w = whole(600, 16)
+    weight = pycutlass.pack(w, device=driver)
+    layer = partial(gemm, alpha=2.0, kernel=f"{SIMT}_split2")
+    programs = [jax.jit(lambda x: layer(x, weight)), jax.jit(jax.vmap(lambda x: layer(x, w)))]
+    inputs = [whole(3, 5, 600) for _ in range(3)]
+    results = [[program(x) for program in programs] for x in inputs]
+    for x, (packed, mapped) in zip(inputs, results, strict=True):
+        assert_equal(packed, 2 * np.asarray(x) @ np.asarray(w))
+        assert_equal(mapped, np.asarray(packed))
+    assert driver.info.emulated or len(runs) == len(programs)
+
+
+def test_a_repeated_callback_takes_new_addresses_and_shapes(emulator, random, runs, monkeypatch):
+    """As on a GPU, where XLA's buffers are the device's own memory."""
+    monkeypatch.setattr(xla_callback, "cuda_driver", lambda _: emulator)
+    monkeypatch.setattr(xla_callback, "_addresses_of", lambda given: [x.address for x in given])
+    monkeypatch.setattr(DeviceArray, "__dlpack_device__", lambda _: (2, 0), raising=False)
+    w = random.integers(-3, 4, (600, 16)).astype(np.float32)
+    product = request(w.T, pycutlass.pack(w, device=emulator), alpha=2.0, kernel=f"{SIMT}_split2")
+    callback = xla_callback.Callback(product, {"out": (16, 16), "a": (16, 600)})
+    kept = []
+    for mapped in ((), (), (3,), (3,), ()):
+        x = random.integers(-3, 4, (*mapped, 16, 600)).astype(np.float32)
+        out = DeviceArray.empty(emulator, (*mapped, 16, 16), x.dtype)
+        kept += [out, DeviceArray.from_numpy(emulator, x)]
+        callback(SimpleNamespace(stream=0), [out], kept[-1])
+        assert_equal(out.to_numpy(), 2 * x @ w)
+    assert len(runs) == 2
 
 
 def test_bad_arguments_are_refused_while_tracing(whole, gemm):
