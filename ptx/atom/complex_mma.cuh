@@ -1,5 +1,5 @@
-// A warp's complex128 tile on the float64 tensor cores. The halves of four complex values are an
-// instruction's eight values of K, and B is turned for each half of the sums.
+// A warp's complex128 tile on the float64 tensor cores. A value of A is the real matrix that it
+// stands for, (re, -im; im, re), so an instruction has eight rows of it and four values of K.
 #pragma once
 #include "atom/mma_sync.cuh"
 
@@ -7,7 +7,7 @@ namespace pycutlass {
 
 template <class Config>
 class ComplexMmaAtom {
-  static constexpr int bands = Config::warp_m / 16;
+  static constexpr int rows = Config::warp_m / 8, columns = Config::warp_n / 8;
 
  public:
   using Accumulator = complex128;
@@ -22,7 +22,7 @@ class ComplexMmaAtom {
 
   // A value of every eighth row of each operand.
   struct Fragments {
-    complex128 a[Config::warp_m / 8], b[Config::warp_n / 8];
+    complex128 a[rows], b[columns];
   };
 
   DEVICE ComplexMmaAtom(int first_row, int first_column)
@@ -36,26 +36,32 @@ class ComplexMmaAtom {
     load_side<LayoutB>(fragments.b, stage + LayoutA::bytes, first_column, step);
   }
 
+  // In this form the loads leave B, and half of A, in the registers that the instruction wants.
   DEVICE void multiply(const Fragments& fragments) {
 #pragma unroll
-    for (int i = 0; i < Config::warp_n / 8 * 2 * bands; ++i) {
-      const int column = i / bands / 2, half = i / bands % 2, band = i % bands;
-      const complex128 upper = fragments.a[2 * band], lower = fragments.a[2 * band + 1];
-      const complex128 b = fragments.b[column];
-      const double from_a[] = {upper.real, lower.real, upper.imaginary, lower.imaginary};
-      const double from_b[] = {half ? b.imaginary : b.real, half ? b.real : -b.imaginary};
-      isa::mma_sync<double, double>(halves_[half][band][column], from_a, from_b);
+    for (int i = 0; i < rows * columns; ++i) {
+      const complex128 a = fragments.a[i / columns], b = fragments.b[i % columns];
+      const double from_a[] = {a.real, a.imaginary, negated(a.imaginary), a.real};
+      const double from_b[] = {b.real, b.imaginary};
+      isa::mma_sync<double, double>(sums_[i / columns][i % columns], from_a, from_b);
     }
   }
 
   DEVICE Accumulator accumulator(int row_slot, int column_slot) const {
-    const int band = row_slot / 2, column = column_slot / 2, i = row_slot % 2 * 2 + column_slot % 2;
-    return {halves_[0][band][column][i], halves_[1][band][column][i]};
+    const auto& sums = sums_[row_slot][column_slot / 2];
+    return {sums[column_slot % 2], sums[2 + column_slot % 2]};
   }
 
   const int first_row, first_column, row_lane, column_lane;
 
  private:
+  // A minus sign would be a float64 instruction, which holds the tensor cores up.
+  static DEVICE double negated(double value) {
+    auto words = isa::bit_cast<Packed<uint32, 2>>(value);
+    words.at[1] ^= 1u << 31;
+    return isa::bit_cast<double>(words);
+  }
+
   template <class Layout, int count>
   DEVICE void load_side(complex128 (&values)[count], const char* tile, int first, int step) const {
     const int k = chunk_of_doubles(step), row = first + row_lane;
@@ -67,7 +73,7 @@ class ComplexMmaAtom {
     }
   }
 
-  double halves_[2][bands][Config::warp_n / 8][4] = {};
+  double sums_[rows][columns][4] = {};
 };
 
 }  // namespace pycutlass

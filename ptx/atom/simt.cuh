@@ -96,20 +96,26 @@ class SimtAtom {
     fragments.b.load(stage + LayoutA::bytes, first_column + column_lane * Columns::run, step);
   }
 
+  // A bank of registers gives one operand a cycle, so neighbouring instructions must share one of
+  // their three. They go along a row and back along the next, and a complex value counts as two.
   DEVICE void multiply(const Fragments& fragments) {
+    constexpr int halves = 1 + is_complex<A>, width = halves * Columns::slots;
 #pragma unroll
     for (int unit = 0; unit < Config::step_depth; ++unit) {
 #pragma unroll
-      for (int row = 0; row < Rows::slots; ++row) {
+      for (int row = 0; row < halves * Rows::slots; ++row) {
 #pragma unroll
-        for (int i = 0; i < Columns::slots; ++i) {
-          // Turning round at each row's end keeps one operand in the register reuse cache.
-          const int column = row % 2 ? Columns::slots - 1 - i : i;
-          const auto a = fragments.a.at[row][unit], b = fragments.b.at[column][unit];
+        for (int i = 0; i < width; ++i) {
+          const int column = row % 2 ? width - 1 - i : i;
+          const auto a = fragments.a.at[row / halves][unit];
+          const auto b = fragments.b.at[column / halves][unit];
+          Accumulator& sum = accumulators_[row / halves][column / halves];
           if constexpr (is_integer<A>) {
-            accumulators_[row][column] = isa::dp4a<A, B>(a, b, accumulators_[row][column]);
+            sum = isa::dp4a<A, B>(a, b, sum);
+          } else if constexpr (is_complex<A>) {
+            sum = multiply_add_halves(a, row % 2, b, column % 2, sum);
           } else {
-            accumulators_[row][column] = multiply_add(a, b, accumulators_[row][column]);
+            sum = multiply_add(a, b, sum);
           }
         }
       }

@@ -41,10 +41,20 @@ struct Conjugate {
 template <class T>
 inline constexpr bool is_complex = requires { typename T::Sum; };
 
+// One of a product's four terms. Half 0 is the real one.
+template <class Real>
+DEVICE Complex<Real> multiply_add_halves(Complex<Real> a, int a_half, Complex<Real> b, int b_half,
+                                         Complex<Real> c) {
+  const Real x = a_half ? a.imaginary : a.real, y = b_half ? b.imaginary : b.real;
+  if (a_half != b_half) return {c.real, fma(x, y, c.imaginary)};
+  return {fma(a_half ? -x : x, y, c.real), c.imaginary};
+}
+
 template <class Real>
 DEVICE Complex<Real> multiply_add(Complex<Real> a, Complex<Real> b, Complex<Real> c) {
-  return {fma(-a.imaginary, b.imaginary, fma(a.real, b.real, c.real)),
-          fma(a.imaginary, b.real, fma(a.real, b.imaginary, c.imaginary))};
+#pragma unroll
+  for (int term = 0; term < 4; ++term) c = multiply_add_halves(a, term / 2, b, term % 2, c);
+  return c;
 }
 
 }  // namespace pycutlass
