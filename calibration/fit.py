@@ -1,6 +1,6 @@
 """Fits the cost model's constants to recorded timings, and writes them into its source.
 
-python -m calibration.fit [TIMINGS [TIMINGS_OF_ANY_SHAPE]]
+python -m calibration.fit [TIMINGS [TIMINGS_OF_ANY_SHAPE [TIMINGS_OF_FEW_ROWS]]]
 """
 
 import re
@@ -13,7 +13,7 @@ import numpy as np
 from scipy.optimize import least_squares, minimize
 
 from calibration.table import Table
-from calibration.timings import RECORDED, RECORDED_ANY, Timings, read_timings
+from calibration.timings import RECORDED, RECORDED_ANY, RECORDED_FEW_ROWS, Timings, read_timings
 from pycutlass.planning.cost import constants
 from pycutlass.planning.cost.constants import FITTED, Constants
 from pycutlass.planning.cost.traits import Array
@@ -71,20 +71,21 @@ def _tables(path: Path) -> dict[str, Table]:
         is_narrow = each.work.kind in ("w4a16", "w8a16")
         parts["suites" if each.work.suite else "narrow" if is_narrow else "drawn"].append(each)
     parts["wgmma"] = [each for each in map(_of_wgmma, parts["drawn"]) if each.microseconds]
-    return {name: Table(card, part) for name, part in parts.items()}
+    return {name: Table(card, part) for name, part in parts.items() if part}
 
 
-def main(path: Path = RECORDED, path_of_any: Path = RECORDED_ANY) -> None:
-    layers, any_shape = _tables(path), _tables(path_of_any)
+def main(*given: Path) -> None:
+    paths = (*given, *(RECORDED, RECORDED_ANY, RECORDED_FEW_ROWS)[len(given) :])
+    layers, any_shape, few_rows = files = [*map(_tables, paths)]
     names = FITTED._fields
     narrow, others = names.index("narrow_access"), names.index("pass_launch")
     # Narrow weights and odd shapes have kernels of their own, which must not bend wgmma's fit.
     fitted = fit([layers["wgmma"]], FITTED, names[:narrow])
-    fitted = fit([any_shape["narrow"], layers["narrow"]], fitted, names[narrow:others])
+    fitted = fit([few_rows["narrow"], layers["narrow"]], fitted, names[narrow:others])
     fitted = fit([any_shape["drawn"], layers["drawn"]], fitted, names[others:])
     write_constants(fitted)
-    for source, tables in ((path, layers), (path_of_any, any_shape)):
-        for name in ("drawn", "narrow", "suites"):
+    for source, tables in zip(paths, files, strict=True):
+        for name in sorted(tables.keys() - {"wgmma"}):
             losses = tables[name].losses_of_picks(fitted)
             loss = np.expm1(losses.mean())
             print(

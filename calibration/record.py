@@ -2,8 +2,8 @@
 
 python -m calibration.record TIMINGS [KIND...]
 
-With kinds, such as w4a16 or suite:bf16, only those are timed. The kind `any` is work of any type
-and shape, with narrow weights for few rows, which has a file of its own.
+With kinds, such as w4a16 or suite:bf16, only those are timed. Two kinds have files of their own:
+`any` is work of any type and shape, and `few-rows` has narrow weights.
 """
 
 import sys
@@ -25,7 +25,7 @@ from pycutlass.runtime.compiling import precompile
 from pycutlass.runtime.devices import cuda_driver
 
 _LIKELIEST, _OTHERS, _OF_MMA = 16, 8, 4
-_OF_EACH_KIND = {DirectTiling: (6, 4), MultistageTiling: (4, 3), WgmmaTiling: (2, 1)}
+_OF_EACH_KIND = {DirectTiling: (6, 4), MultistageTiling: (9, 4), WgmmaTiling: (2, 1)}
 _HOPELESS = 3  # times the least estimate
 
 
@@ -65,8 +65,9 @@ def kernels_of_each_kind(work: Work, card: DeviceInfo, random: Random) -> list[s
 def plan_for(kinds: Sequence[str], card: DeviceInfo) -> dict[Work, list[str]]:
     random = Random(0)
     if "any" in kinds:
-        plan = {work: kernels_of_each_kind(work, card, random) for work in of_any_shape()}
-        return plan | {work: kernels_to_time(work, card, random) for work in of_few_rows()}
+        return {work: kernels_of_each_kind(work, card, random) for work in of_any_shape()}
+    if "few-rows" in kinds:
+        return {work: kernels_to_time(work, card, random) for work in of_few_rows()}
     wanted = [work for work in (*of_suites(), *drawn(0)) if work.kind in kinds or not kinds]
     return {work: kernels_to_time(work, card, random) for work in wanted}
 

@@ -11,7 +11,8 @@ from calibration.workloads import Work
 from pycutlass.model.device import DeviceInfo
 
 RECORDED = Path(__file__).with_name("h200.jsonl.gz")
-RECORDED_ANY = Path(__file__).with_name("h100-any.jsonl.gz")  # work of any type and shape
+RECORDED_ANY = Path(__file__).with_name("h200-any.jsonl.gz")  # work of any type and shape
+RECORDED_FEW_ROWS = Path(__file__).with_name("h100-few-rows.jsonl.gz")  # with narrow weights
 
 
 class Timings(NamedTuple):

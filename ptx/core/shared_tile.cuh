@@ -29,8 +29,10 @@ struct Swizzled : Tile {
   static constexpr int bytes = Tile::lines * Tile::line_bytes;
   static DEVICE int offset(int line, int byte) {
     // These are read 32 bytes of each of four lines at once.
-    if constexpr (!Tile::k_major && sizeof(typename Tile::Element) == 4)
-      return line * Tile::line_bytes + (byte ^ uint32(line) % 4 * 32);
+    if constexpr (!Tile::k_major && sizeof(typename Tile::Element) == 4) {
+      constexpr int lines_per_step = Tile::line_bytes < 128 ? 2 : 1;
+      return line * Tile::line_bytes + (byte ^ uint32(line) % 4 / lines_per_step * 32);
+    }
     return swizzled<Tile::line_bytes>(line, byte);
   }
 };

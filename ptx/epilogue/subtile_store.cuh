@@ -10,13 +10,15 @@
 namespace pycutlass {
 
 // `tma` and `wide` need rows that are aligned, whole chunks of 16 bytes; `shifted` takes any
-// contiguous rows, and `element` any strides. `tma_columns` is for a ColumnStore.
+// contiguous rows, and `element` any strides, in the longest runs that they are aligned to.
+// `tma_columns` is for a ColumnStore.
 enum class StoreWidth { element, shifted, wide, tma, tma_columns };
 
 // A subtile is `rows` lines of up to 128 bytes. Each warp has `staging_bytes` of its own, so no
 // block-wide barrier is needed, and TMA can drain one subtile while the next is written. The last
 // subtile along a warp's rows may be narrower than the others.
-template <class Out, int rows_, int warp_columns, int staging_bytes, StoreWidth width, bool grouped>
+template <class Out, int rows_, int warp_columns, int staging_bytes, StoreWidth width,
+          int element_run, bool grouped>
 class SubtileStore {
   static constexpr int fewest_buffers = width == StoreWidth::shifted ? 2 : 1;
   static constexpr int line_bytes = power_of_two_within(least<int>(
@@ -160,18 +162,19 @@ class SubtileStore {
   }
 
   DEVICE void copy_elements(const Corner& corner) const {
-    constexpr int across = least(+columns, 32), down = 32 / across;
+    using Run = Packed<Out, element_run>;
+    constexpr int across = least(columns / element_run, 32), down = 32 / across;
     const Matrix& out = parameters_.out;
-    const int top = isa::lane_index() / across, left = isa::lane_index() % across;
+    const int top = isa::lane_index() / across, left = isa::lane_index() % across * element_run;
 #pragma unroll
-    for (int more = 0; more < columns; more += across) {
-      if (left + more >= corner.columns_left) break;
+    for (int more = 0; more < columns; more += across * element_run) {
+      if (left + more >= corner.columns_left || (down > rows && top >= rows)) break;
       char* target = corner.target + top * out.row_stride + (left + more) * out.column_stride;
-      Out values[ceil_div(rows, down)];
+      Run values[ceil_div(rows, down)];
 #pragma unroll
       for (int row = 0; row < rows; row += down)
         values[row / down] =
-            isa::load_shared<Out>(address(buffer_, top + row, (left + more) * sizeof(Out)));
+            isa::load_shared<Run>(address(buffer_, top + row, (left + more) * sizeof(Out)));
 #pragma unroll
       for (int row = 0; row < rows; row += down, target += down * out.row_stride) {
         if (top + row < corner.rows_left) isa::store_global(target, values[row / down]);

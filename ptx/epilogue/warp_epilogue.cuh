@@ -20,7 +20,7 @@ class WarpEpilogue {
   using Store = Choose<Config::store_width == StoreWidth::tma_columns,
                        ColumnStore<Out, Config::tile_m, Columns::extent, Config::staging_bytes>,
                        SubtileStore<Out, Atom::band_rows, Columns::extent, Config::staging_bytes,
-                                    Config::store_width, Config::grouped>>;
+                                    Config::store_width, Config::element_run, Config::grouped>>;
   static constexpr int band_slots = Atom::band_rows / Rows::lanes;
   static constexpr int subtile_slots = Store::columns / Columns::lanes;
   static constexpr int band_subtiles = Store::subtiles_across;

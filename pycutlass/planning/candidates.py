@@ -16,12 +16,14 @@ from pycutlass.planning.cost.model import cover_of, microseconds
 from pycutlass.planning.cost.traits import Array, Traits, traits_of
 from pycutlass.planning.float_parts import MOST_SCRATCH_BYTES, PartsSpec, families_worth_parts
 from pycutlass.planning.geometry import Geometry
+from pycutlass.planning.multistage import MultistageSpec
 from pycutlass.planning.placement import has_known_gpcs
 from pycutlass.planning.signature import Signature
 from pycutlass.planning.spec import Spec
 from pycutlass.planning.tiling import FAMILIES, Choice, Tiling
 
 _LEAST_SLICE_BYTES = 512
+_MANY_WAVES = 8
 _TALL_TILE, _TALLEST_TILE = 128, 256
 # A multistage kernel sums K's partial tile first, so its order depends on the tile's depth.
 _INVARIANT_K_BYTES = {"simt": 64, "mma": 128}
@@ -158,7 +160,10 @@ def _offered(
         offer(spec)
     for spec in partial:
         sms = spec.device.sm_count
-        for blocks in sorted({max(sms // 2, 1), sms, sms * spec.blocks_per_sm}):
+        fills = {max(sms // 2, 1), sms, sms * spec.blocks_per_sm}
+        if isinstance(spec, MultistageSpec):  # whose last wave may be long, and nearly empty
+            fills.add(_MANY_WAVES * sms)
+        for blocks in sorted(fills):
             offer(spec, blocks)
     # A tile's width comes in finer steps than its height, so an awkward M may fit better there.
     found += [Candidate(spec, not swapped, least_rows=_TALL_TILE) for spec in forms.turned]

@@ -105,8 +105,7 @@ class DirectSpec(Spec[DirectTiling]):
 
     @property
     def store_run(self) -> int:
-        out, size = self.signature.out_layout, self.signature.out_type.itemsize
-        return min(max(out.copy_bytes // size * out.by_rows, 1), self.tiling.thread_columns)
+        return min(self._aligned_results, self.tiling.thread_columns)
 
     @cached_property
     def kernel(self) -> Kernel:

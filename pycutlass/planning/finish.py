@@ -12,15 +12,17 @@ from pycutlass.planning.signature import Signature
 from pycutlass.planning.spec import vector_bytes
 from pycutlass.planning.steps import FinishStep
 
-_TILE = (4, 128)
-FINISH_BAND = (1, 64)  # a warp's share of it
+_TILE, _NARROW_TILE = (4, 128), (32, 16)
+FINISH_BAND = (1, 64)  # a warp's share of the first, which is the one that can reduce
 SLICES_AT_ONCE = 8  # whose partial sums a thread fetches together
 
 
 def finish_steps(
     problem: Problem, partial_sums: View | None = None, slices: int = 0
 ) -> list[FinishStep]:
-    signature, (tile_m, tile_n) = Signature.of(problem), _TILE
+    signature = Signature.of(problem)
+    is_narrow = problem.n <= 2 * _NARROW_TILE[1] and not signature.outputs.reductions
+    tile_m, tile_n = tile = _NARROW_TILE if is_narrow else _TILE
     shared_bytes = vector_bytes(signature, tile_m, tile_n)
     constants: dict[str, Constant] = {
         "Accumulator": TypeName(accumulator_type(signature.dtype).name),
@@ -41,7 +43,7 @@ def finish_steps(
         tile_m * tile_n // 2,
         shared_bytes,
     )
-    return [FinishStep(kernel, part, _TILE, partial_sums, slices) for part in problem.parts()]
+    return [FinishStep(kernel, part, tile, partial_sums, slices) for part in problem.parts()]
 
 
 def conversion_steps(source: Source, target: View) -> list[FinishStep]:

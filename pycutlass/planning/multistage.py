@@ -4,7 +4,14 @@ from functools import cached_property
 from itertools import compress
 
 from pycutlass.model.kernel import Constant, Kernel
-from pycutlass.model.types import COMPLEX64, COMPLEX128, FLOAT8S, accumulator_type, is_integer
+from pycutlass.model.types import (
+    COMPLEX64,
+    COMPLEX128,
+    FLOAT8S,
+    FLOAT64,
+    accumulator_type,
+    is_integer,
+)
 from pycutlass.model.view import WIDEST_ACCESS
 from pycutlass.planning.signature import Layout
 from pycutlass.planning.spec import Spec, vector_bytes
@@ -31,6 +38,9 @@ class MultistageSpec(Spec[MultistageTiling]):
                 return "tensor cores take complex64 only as a real product"
             if tiling.k_bytes < (128 if dtype.itemsize > 4 or self.is_in_parts else 64):
                 return f"its tile is too shallow for {dtype.name}"
+        is_plain = self.signature.is_plain and not self.signature.has_blocks
+        if tiling.is_slim and not (is_plain and dtype.itemsize > 1):
+            return "it is only for gemm, on values of 16 bits or more"
         has_room = tiling.has_room_for_two_weights and tiling.threads >= tiling.k_bytes
         if self.signature.weights > 1 and not has_room:
             return "its warps are too narrow, or too few, to hold two weights"
@@ -45,10 +55,22 @@ class MultistageSpec(Spec[MultistageTiling]):
         # Eight small warps are for float64, whose sums leave no room for larger ones.
         if self.tiling.threads > 128 and self._accumulator_registers < 64:
             return True
-        if self._is_simt and self.signature.dtype == COMPLEX128:
+        if self._crowds_l1:
+            return True
+        if self.signature.dtype == (COMPLEX128 if self._is_simt else FLOAT64):
             return self._accumulator_registers > 64
         # A window's stream keeps a pixel's place for each of its lines.
         return self.signature.window is not None and self._accumulator_registers > 64
+
+    @property
+    def _crowds_l1(self) -> bool:
+        """So many slim blocks fit that they leave too little of it for unaligned short lines."""
+        tiling, size = self.tiling, self.signature.dtype.itemsize
+        sides = zip((tiling.m, tiling.n), self.layouts, strict=False)
+        return (tiling.is_slim and tiling.k_bytes == 128) and any(
+            rows > 32 and (each.by_rows or rows * size <= 128) and not each.has_whole_chunks
+            for rows, each in sides
+        )
 
     def can_read(self, layout: Layout, lines: int) -> bool:
         size, narrowest = self.signature.dtype.itemsize, self._narrowest_copy

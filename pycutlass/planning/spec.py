@@ -158,6 +158,12 @@ class Spec(ABC, Generic[Shape]):
         is_long = self.tiling.family == "wgmma" and not self.tiling.converts_weights
         return "shifted" if is_long or self.signature.out_type.itemsize == 1 else "element"
 
+    @property
+    def _aligned_results(self) -> int:
+        """The neighbours in a row that one store can take."""
+        out, size = self.signature.out_layout, self.signature.out_type.itemsize
+        return max(out.copy_bytes // size * out.by_rows, 1)
+
     def _objection_of_tensor_cores(self) -> str | None:
         if self.is_in_parts and not self.signature.is_plain:
             return "only gemm keeps all of float32 on tensor cores, so it needs allow_tf32=True"
@@ -182,6 +188,7 @@ class Spec(ABC, Generic[Shape]):
             "stages": self.stages,
             "blocks_per_sm": self.blocks_per_sm,
             "store_width": Enumerator(f"StoreWidth::{self.store_width}"),
+            "element_run": self._aligned_results if self.store_width == "element" else 1,
             "weights": signature.weights,
             "grouped": signature.is_grouped,
             "windowed": signature.window is not None,

@@ -48,6 +48,11 @@ class Tiling(ABC):
         return False
 
     @property
+    def is_slim(self) -> bool:
+        """Whether it is a multistage tile of 16 columns, or has warps of 16 rows."""
+        return False
+
+    @property
     def cluster(self) -> tuple[int, int]:
         """Blocks along M and along N that share their operands."""
         return 1, 1
@@ -91,6 +96,10 @@ class MultistageTiling(Tiling):
         return self.k_bytes // self.warp_k_bytes if self.warp_k_bytes else 1
 
     @property
+    def is_slim(self) -> bool:
+        return 16 in (self.n, self.warp_m) and not self.converts_weights
+
+    @property
     def threads(self) -> int:
         return 32 * (self.m // self.warp_m) * (self.n // self.warp_n) * self.warps_along_k
 
@@ -106,9 +115,9 @@ class MultistageTiling(Tiling):
                 and self.threads in (64, 128, 256, 512)
             )
         return (
-            {self.m, self.n} <= {32, 64, 128, 256}
+            {self.m, self.n} <= {16, 32, 64, 128, 256}
             and self.k_bytes in (32, 64, 128)
-            and self.warp_m in (32, 64)
+            and self.warp_m in ((32, 64) if self.family == "simt" else (16, 32, 64))
             and self.warp_n in (16, 32, 64)
             and 32 <= self.threads <= min(256, min(self.m, self.n) * self.k_bytes // 16)
         )

@@ -149,7 +149,11 @@ class ProductLauncher(_TileLauncher):
         sizes = self._sizes_at(rows)
         if self._step.problem.ends:
             return self._set_groups(fields, sizes[0])
-        return self._set_raster(fields, self._strips(sizes, together=self._together))
+        counts, side, width = strips = self._strips(sizes, together=self._together)
+        if width == counts[side] and sizes[0] > sizes[1]:
+            # L2 holds both operands, so tiles go along the rows, in the order that memory likes.
+            strips = Strips(counts, 1, counts[1])
+        return self._set_raster(fields, strips)
 
     def _set_groups(self, fields: Any, m: int) -> int:
         """Returns the most tiles that any ends could make."""

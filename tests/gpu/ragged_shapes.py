@@ -68,6 +68,9 @@ def cases():
     yield Case(KERNELS["mma"], *["float16"] * 3, **dense, odd_columns=True)
     for kernel in (KERNELS["mma"], "simt_32x64x128_warp32x16_split3"):
         yield Case(kernel, *["complex128"] * 3, **dense, odd_columns=True)
+    for kernel in ("mma_16x64x128_warp16x16", "mma_64x16x128_warp16x16", "simt_64x16x64_warp32x16"):
+        yield Case(kernel, *["float16"] * 3, **dense, odd_columns=True)
+        yield Case(kernel, *["float32"] * 3, "columns", "rows")
     for kernel in DIRECT_KERNELS:
         yield Case(kernel, "int8", "uint8", **dense, epilogue="whole", odd_columns=True)
         yield Case(f"{kernel}_split2", "float16", "float16", "float16")

@@ -42,34 +42,34 @@ class Constants(NamedTuple):
     sliced_conversion: float = 1.52  # what a sliced kernel's warps take, over their instructions
 
     # The rest are fitted to work of any shape. Those of the passes around a product:
-    pass_launch: float = 0.713  # microseconds
-    repack: float = 1.03  # what one takes, over the time that memory would need
-    complex_pass: float = 1.8  # the same, for the passes that make a complex product real
-    turned_patch: float = 0.00803  # microseconds to transpose 128 values of 128 bytes of rows
-    shifted_subtile: float = 615.0  # cycles more to store one at an unaligned address
+    pass_launch: float = 0.996  # microseconds
+    repack: float = 0.977  # what one takes, over the time that memory would need
+    complex_pass: float = 7.09  # the same, for the passes that make a complex product real
+    turned_patch: float = 0.00594  # microseconds to transpose 128 values of 128 bytes of rows
+    shifted_subtile: float = 648.0  # cycles more to store one at an unaligned address
 
     # Those of a multistage kernel, unless it has a narrow weight:
-    multistage_launch: float = 1.61  # microseconds
-    multistage_tile: float = 1300.0  # cycles to find a tile, fill the ring and start the epilogue
-    warp_access: float = 0.316  # cycles for a warp to copy a line, or to read it from shared memory
-    multistage_read: float = 1.03  # what its loads take from memory, over TMA's
-    narrow_copy: float = 1.18  # cycles for each further copy that an unaligned line takes
-    shift: float = 4.93  # cycles for each line that comes through registers
-    widening: float = 1.4  # cycles for each line of float8 that a warp turns into float16
-    fma: float = 1.21  # what the ordinary cores take, over their nominal time
-    parts: float = 1.26  # the same for float32's parts
-    lone_warp: float = 0.283  # the stalls of a scheduler's only warp, over its work
+    multistage_launch: float = 1.34  # microseconds
+    multistage_tile: float = 1230.0  # cycles to find a tile, fill the ring and start the epilogue
+    warp_access: float = 0.606  # cycles for a warp to copy a line, or to read it from shared memory
+    multistage_read: float = 1.04  # what its loads take from memory, over TMA's
+    narrow_copy: float = 0.951  # cycles for each further copy that an unaligned line takes
+    shift: float = 2.54  # cycles for each line that comes through registers
+    widening: float = 1.41  # cycles for each line of float8 that a warp turns into float16
+    fma: float = 1.09  # what the ordinary cores take, over their nominal time
+    parts: float = 1.03  # the same for float32's parts
+    lone_warp: float = 0.35  # the stalls of a scheduler's only warp, over its work
 
     # Those of a direct kernel:
-    direct_launch: float = 1.67  # microseconds
-    direct_latency: float = 573.0  # cycles for a thread's loads to arrive
-    direct_start: float = 110.0  # instructions to find a tile and its addresses
-    direct_instruction: float = 1.52  # a scheduler's cycles for each
-    direct_serial: float = 3.25  # a thread's own cycles for each
-    direct_widening: float = 1.21  # instructions to widen a narrow float
-    direct_l1: float = 0.439  # cycles for each line that a load touches
-    direct_l2: float = 2.32  # cycles for each line that a block loads
-    direct_sector: float = 2.23  # cycles for each sector that a store touches
+    direct_launch: float = 1.54  # microseconds
+    direct_latency: float = 687.0  # cycles for a thread's loads to arrive
+    direct_start: float = 111.0  # instructions to find a tile and its addresses
+    direct_instruction: float = 1.78  # a scheduler's cycles for each
+    direct_serial: float = 3.4  # a thread's own cycles for each
+    direct_widening: float = 0.768  # instructions to widen a narrow float
+    direct_l1: float = 0.497  # cycles for each line that a load touches
+    direct_l2: float = 3.76  # cycles for each line that a block loads
+    direct_sector: float = 1.73  # cycles for each sector that a store touches
 
 
 FITTED = Constants()

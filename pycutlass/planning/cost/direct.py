@@ -9,10 +9,9 @@ from pycutlass.model.device import DeviceInfo
 from pycutlass.model.types import BYTE_INTEGERS, COMPLEX64, COMPLEX128, FLOAT8S, FLOAT64, HALVES
 from pycutlass.planning.catalog import MOST_SLICES
 from pycutlass.planning.cost.constants import Constants
-from pycutlass.planning.cost.model import slowest
+from pycutlass.planning.cost.model import finish_microseconds, slowest
 from pycutlass.planning.cost.traits import LINE_BYTES, SCHEDULERS, Array, stored_bytes
 from pycutlass.planning.direct import DirectSpec
-from pycutlass.planning.finish import SLICES_AT_ONCE
 from pycutlass.planning.geometry import Geometry
 
 _SECTOR_BYTES = 32
@@ -140,8 +139,7 @@ def direct_microseconds(
     longest = np.maximum.reduce([moving, *(each / c.clock for each in cycles)])
     working = longest * slowest(2, moving / longest, *(each / c.clock / longest for each in cycles))
 
-    rounds = np.ceil(slices / SLICES_AT_ONCE) * (c.latency / 4 / c.clock)
-    finishing = (slices > 1) * (c.finish + rounds + stored * slices * (c.partial_sums / 1e6))
+    finishing = (slices > 1) * finish_microseconds(c, stored, slices)
     repacking = a.repacked * (c.pass_launch + 2 * a_time) + b.repacked * (
         c.pass_launch + 2 * b_time
     )

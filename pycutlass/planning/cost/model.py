@@ -10,6 +10,7 @@ import numpy as np
 from pycutlass.model.device import DeviceInfo
 from pycutlass.planning.cost.constants import Constants
 from pycutlass.planning.cost.traits import LINE_BYTES, SCHEDULERS, Array, Traits
+from pycutlass.planning.finish import SLICES_AT_ONCE
 from pycutlass.planning.geometry import Geometry
 
 
@@ -75,7 +76,8 @@ def microseconds(
     reading = np.where(kernel.convert_cycles > 0, c.narrow_read, reading)
     moving = (a_time + b_time) * reading + stored * (c.write / rate) + epilogue
 
-    finishing = (slices > 1) * (c.finish + stored * slices * (c.partial_sums / 1e6))
+    # wgmma's `finish` was fitted with its few slices in it.
+    finishing = (slices > 1) * finish_microseconds(c, stored, slices, kernel.is_multistage)
     repacking = kernel.repacks_a * _repacking(c, kernel, layer, a_time * rate, kernel.turns_a, rate)
     repacking = repacking + kernel.repacks_b * _repacking(
         c, kernel, layer, b_time * rate, kernel.turns_b, rate
@@ -83,6 +85,7 @@ def microseconds(
     starting = (
         _either(kernel.is_multistage, c.multistage_launch, c.launch)
         + c.placed_launch * kernel.placed
+        + kernel.gathers * (c.direct_latency / c.clock)
     )
     # As a ratio, since the fourth power of a huge product's time would overflow a float32.
     return repacking + starting + moving * slowest(2, computing / moving, 1) + finishing
@@ -103,6 +106,12 @@ def _repacking(
     return c.pass_launch + slowest(
         1, (size + kernel.growth * padded) * (c.repack / rate), c.turned_patch * patches
     )
+
+
+def finish_microseconds(c: Constants, stored: Array, slices: Array, waits: Array = 1) -> Array:
+    """It fetches a few slices' sums at a time, and `waits` says whether that counts."""
+    rounds = np.ceil(slices / SLICES_AT_ONCE) * waits
+    return c.finish + rounds * (c.latency / 4 / c.clock) + stored * slices * (c.partial_sums / 1e6)
 
 
 def pass_microseconds(

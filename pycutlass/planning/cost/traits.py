@@ -22,6 +22,7 @@ SCHEDULERS = 4  # of an SM
 # For a warp to load and convert 16 by 16 codes, by their bits: see ptx/atom/code_scaling.cuh.
 _CONVERSION_INSTRUCTIONS = {4: 10, 8: 13}
 _INSTRUCTIONS_IN_A_FORMULA = 3  # two scales and a bias
+_FLOAT64_RATE = 148  # 128 at 1,980 MHz, as that work does not slow the clock to `Constants.clock`
 _PARTS_INSTRUCTIONS = 8  # to load one float32 and cut it up
 
 
@@ -70,6 +71,7 @@ class Traits(NamedTuple):
     further_copies_b: Array = 0
     shifts_a: Array = 0
     shifts_b: Array = 0
+    gathers: Array = 0  # waits in turn, by a thread that shifts the ends of an array
 
 
 @lru_cache(maxsize=2048)
@@ -153,7 +155,7 @@ def _of_multistage(spec: Spec[Tiling]) -> dict[str, float]:
     assert isinstance(tiling, MultistageTiling)
     real = real_type(dtype) if dtype in COMPLEXES else dtype
     if tiling.family == "mma":
-        rate = 128 if real == FLOAT64 else 4096 // dtype.itemsize
+        rate = _FLOAT64_RATE if real == FLOAT64 else 4096 // dtype.itemsize
     else:
         rate = 256 if is_integer(dtype) else 64 if real == FLOAT64 else 128
     rate //= 1 if real == dtype else 4
@@ -175,6 +177,7 @@ def _of_multistage(spec: Spec[Tiling]) -> dict[str, float]:
         "further_copies_b": (WIDEST_ACCESS / b - 1) * (b >= 4),
         "shifts_a": a < 4,
         "shifts_b": b < 4,
+        "gathers": max(tiling.m * (a < 4), tiling.n * (b < 4)) / 32,
     }
 
 

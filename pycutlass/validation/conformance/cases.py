@@ -255,9 +255,14 @@ def _unaligned() -> Iterator[Case]:
     kernel, halves = KERNELS["mma"], ("float16", "float16", "float16")
     yield Case(kernel, *halves, "dense_rows", "dense_rows", "dense_rows", odd_columns=True)
     yield Case(kernel, *halves, "rows_aligned_to_4", "columns_aligned_to_8")
+    yield Case(kernel, *halves, out_layout="rows_aligned_to_4")
+    yield Case(kernel, *halves, out_layout="columns_aligned_to_8")
     yield Case(kernel, *_DOUBLES, "skewed_columns", "skewed_columns")
     yield Case(kernel, "float8_e4m3fn", "float8_e5m2", "float32", "skewed_rows", "skewed_columns")
-    for thin in ("mma_128x32x128_warp32x32", "mma_32x128x128_warp32x32_swapped_split3"):
+    for thin in (
+        *("mma_128x32x128_warp32x32", "mma_32x128x128_warp32x32_swapped_split3"),
+        *("mma_16x64x128_warp16x16", "mma_64x16x128_warp16x16"),
+    ):
         yield Case(thin, *halves, "skewed_columns", "skewed_rows")
         yield Case(thin, *_SINGLES, "skewed_columns", "skewed_rows")
 
@@ -270,6 +275,8 @@ def _complex() -> Iterator[Case]:
             yield Case(kernel, *types, odd_columns=True)
             yield Case(f"{kernel}_split3", *types, "skewed_columns", "skewed_rows", "columns")
     yield Case(KERNELS["mma"], *doubles, "stepped", "reversed", "stepped")
+    yield Case("mma_16x64x128_warp16x16", *doubles, "columns", "rows")
+    yield Case("simt_64x16x64_warp32x16", *singles, "columns", "rows")
     yield Case(PARTS_KERNELS[-1], *singles, b_layout="rows")
 
 
@@ -294,6 +301,10 @@ def _default_products() -> Iterator[Case]:
             if tiling.cluster_blocks == 1:
                 yield replace(narrow, kernel=f"{tiling.name}_split3")
             continue
+        if tiling.is_slim:
+            yield Case(tiling.name, "float16", "float16", "float32", "columns", "rows")
+            yield Case(f"{tiling.name}_split3", *halves)
+            continue
         # A split kernel stores bare sums, so that case and the plain one need one compile.
         if tiling.cluster_blocks == 1:
             yield Case(tiling.name + placed)
@@ -317,6 +328,8 @@ def _default_layers() -> Iterator[Case]:
     yield Case(NARROW.name, operation="conv2d")
     yield Case(NARROW.name, "float16", "float16", "float16", operation="conv2d")
     for tiling in DEFAULT_TILINGS:
+        if tiling.is_slim:
+            continue
         case = Case(tiling.name)
         if tiling.converts_weights:
             case = replace(case, a="bfloat16", out="float32")
