@@ -1,5 +1,7 @@
 """The products inside jax.jit and vmap."""
 
+import os
+import subprocess
 import sys
 from functools import partial
 from importlib import import_module
@@ -162,3 +164,15 @@ def test_an_epilogue_may_close_over_what_is_traced(whole, gemm):
         matrix, nearest = function(a, b, norms)
         assert_equal(matrix, 16 * y)
         assert_equal(nearest, np.argmin(np.asarray(norms) - 2 * y, axis=-1), np.int32)
+
+
+def test_the_emulator_keeps_subnormals_if_xla_is_the_first_to_load_it():
+    """XLA's threads flush them."""
+    program = """if True:
+        import jax, numpy as np, pycutlass
+        tiny, one = np.full((1, 1), 2**-20, "float16"), np.ones((1, 1), "float16")
+        gemm = jax.jit(lambda a: pycutlass.gemm(a, one, kernel="mma", device="emulator"))
+        print(np.asarray(gemm(tiny)).view("uint16").item())
+    """
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment) == b"16\n"

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "plain_floats.h"
 #include "state.h"
 #include "traps.h"
 
@@ -206,6 +207,7 @@ extern "C" [[gnu::visibility("default")]] const char* pycutlass_run_cluster(cons
   }
   fault_text[0] = 0;
   const Traps traps;
+  const PlainFloats floats;
   switch_from(host, nullptr);
   return fault_text[0] ? fault_text : nullptr;
 }

@@ -6,6 +6,7 @@
 
 #include "isa/soft_float.cuh"
 #include "machine.h"
+#include "plain_floats.h"
 
 namespace pycutlass::machine {
 
@@ -20,6 +21,7 @@ template <class T>
 struct WideningTable {
   float of[1 << 8 * sizeof(T)];
   WideningTable() {
+    const PlainFloats floats;
     for (int bits = 0; bits < 1 << 8 * sizeof(T); ++bits) {
       of[bits] = isa::soft_widen(T{decltype(T::bits)(bits)});
     }

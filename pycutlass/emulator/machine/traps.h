@@ -1,6 +1,5 @@
 // Turns a kernel's wild pointer, stack overflow or division by zero into a fault, while in scope.
 #pragma once
-#include <fenv.h>
 #include <pthread.h>
 #include <signal.h>
 
@@ -18,13 +17,9 @@ class Traps {
     action.sa_handler = handle;
     action.sa_flags = SA_ONSTACK | SA_NODEFER;  // the handler never returns to unblock the signal
     for (int i = 0; i < count; ++i) sigaction(signals[i], &action, &earlier_actions[i]);
-    // Another library may have set this thread to flush subnormals.
-    fegetenv(&earlier_floats);
-    fesetenv(FE_DFL_ENV);
   }
 
   ~Traps() {
-    fesetenv(&earlier_floats);
     restore_actions();
     sigaltstack(&earlier_stack, nullptr);
   }
@@ -47,7 +42,6 @@ class Traps {
   static inline struct sigaction earlier_actions[count];
   alignas(64) static inline char handler_stack[128 << 10];
   stack_t earlier_stack;
-  fenv_t earlier_floats;
 };
 
 }  // namespace pycutlass::machine
