@@ -216,7 +216,7 @@ def call_for(
     except TypeError:
         for name, value in zip(Options._fields, options, strict=True):
             if type(value).__hash__ is None:
-                raise ArgumentTypeError(f"{name} cannot be a {type(value).__name__}") from None
+                raise ArgumentTypeError(f"{name} cannot have type {type(value).__name__}") from None
         raise
 
 

@@ -75,7 +75,7 @@ def valid_block(given: Any, rank: int) -> Block | None:
 def described(x: Any) -> tuple[ArrayDescription, Any]:
     (description,), (word,) = describe({"x": x})
     if isinstance(description, Number) or isinstance(description[0], PackedKind):
-        raise ArgumentTypeError(f"x is a {type(x).__name__}; it must be an array of floats")
+        raise ArgumentTypeError(f"x has type {type(x).__name__}; it must be an array of floats")
     return description, word
 
 

@@ -140,7 +140,7 @@ def _notes_of(results: tuple[Any, ...]) -> Iterable[Note]:
     for result in results:
         if not isinstance(result, Traced):
             raise ArgumentTypeError(
-                f"the epilogue returns a {type(result).__name__}; it must return a value made "
+                f"the epilogue's result has type {type(result).__name__}; it must be a value made "
                 "from y, or a tuple of them"
             )
         yield result.note

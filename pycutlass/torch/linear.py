@@ -98,7 +98,7 @@ def call_in_trace(layer: Any, *inputs: Any) -> Any:
 
 def check_tensor(x: Any) -> None:
     if not isinstance(x, Tensor):
-        raise ArgumentTypeError(f"the input is a {type(x).__name__}; pass a torch.Tensor")
+        raise ArgumentTypeError(f"the input has type {type(x).__name__}; pass a torch.Tensor")
     if sharding.is_distributed(x):
         raise ArgumentTypeError(
             "the input is a DTensor, but the layer is not sharded; make it column-parallel or "

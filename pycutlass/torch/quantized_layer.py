@@ -206,7 +206,7 @@ def check_counts(**counts: Any) -> None:
 
 def check_model(model: Any) -> None:
     if not isinstance(model, torch.nn.Module):
-        raise ArgumentTypeError(f"model is a {type(model).__name__}; pass a torch.nn.Module")
+        raise ArgumentTypeError(f"model has type {type(model).__name__}; pass a torch.nn.Module")
 
 
 def check_float_layer(layer: Any, expected: Any) -> None:
@@ -214,7 +214,7 @@ def check_float_layer(layer: Any, expected: Any) -> None:
         raise ArgumentTypeError("layer is quantised already; pass the float one")
     if not isinstance(layer, expected):
         raise ArgumentTypeError(
-            f"layer is a {type(layer).__name__}; pass a torch.nn.{expected.__name__}"
+            f"layer has type {type(layer).__name__}; pass a torch.nn.{expected.__name__}"
         )
     check_float_weight(layer.weight)
 
@@ -222,7 +222,7 @@ def check_float_layer(layer: Any, expected: Any) -> None:
 def check_float_weight(weight: Any) -> None:
     if type(weight) not in (torch.nn.Parameter, torch.Tensor) or weight.layout != torch.strided:
         raise ArgumentTypeError(
-            f"its weight is a {type(weight).__name__}, not a plain dense tensor"
+            f"its weight has type {type(weight).__name__}, not a plain dense tensor"
         )
     if weight.dtype not in FLOAT_TYPES:
         raise ArgumentTypeError(f"its weight is {weight.dtype}, not float16, bfloat16 or float32")

@@ -67,7 +67,7 @@ BAD_TYPES = [
     ({"out": 0}, "out is a number"),
     ({"out_dtype": "int64"}, "out_dtype is int64; use one of int32"),
     ({"out_dtype": "int4000"}, "out_dtype has the unknown type 'int4000'"),
-    ({"activation": ["relu"]}, "activation cannot be a list"),
+    ({"activation": ["relu"]}, "activation cannot have type list"),
     ({"stream": "default"}, "stream is 'default'; pass a PyTorch"),
 ]
 

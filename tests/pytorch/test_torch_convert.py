@@ -150,7 +150,7 @@ def test_bad_skip_changes_nothing(skip, message):
 
 
 def test_only_modules_are_converted():
-    with pytest.raises(pycutlass.Error, match="model is a dict"):
+    with pytest.raises(pycutlass.Error, match="model has type dict"):
         convert({})
 
 

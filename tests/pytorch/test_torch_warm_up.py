@@ -112,7 +112,7 @@ def test_a_model_of_int8_layers_alone_is_warmed_in_the_type_that_it_was_given(ca
 
 
 def test_only_modules_are_warmed_up():
-    with pytest.raises(pycutlass.Error, match="model is a list"):
+    with pytest.raises(pycutlass.Error, match="model has type list"):
         warm_up([])
 
 

@@ -37,7 +37,7 @@ class GpuArrayKind(StreamKind):
                 array = GPUArray(shape, dtype, allocator)
         except pycuda.driver.MemoryError:
             raise DeviceMemoryError(
-                f"{driver.info.name} has no room for a {dtype.name} result of shape {shape}"
+                f"{driver.info.name} has no room for a result of shape {shape} in {dtype.name}"
             ) from None
         return array, int(array.gpudata or 0)
 
