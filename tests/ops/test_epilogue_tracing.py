@@ -159,7 +159,7 @@ def overwriting(y):
         (lambda y: y + ROWS, r"shapes \(6, 10\) and \(6,\).*\(M, 1\)"),
         (lambda y: y + np.ones((2, 6, 10)), r"shape \(2, 6, 10\); it must be a matrix of y's"),
         (lambda y: COLUMNS + 1, r"shape \(10,\)"),
-        (lambda y: 3, "result has type int"),
+        (lambda y: 3, "result has type int; it must be a value made from y"),
         (lambda y: [y], "result has type list"),
         (lambda y: (), "returns 0 values"),
         (lambda y: (y,) * 5, "returns 5 values; it may return from 1 to 4"),

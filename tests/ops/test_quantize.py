@@ -83,7 +83,7 @@ def test_a_row_that_is_not_finite_spoils_only_its_own_scale(driver):
     [
         (np.ones(3), "int8", "x has type float64; use one of float16, bfloat16, float32"),
         (np.ones(3, "float32"), "uint8", "dtype is uint8; use one of int8"),
-        (1.5, "int8", "x has type float"),
+        (1.5, "int8", "x has type float; it must be an array"),
         (np.ones((), "float32"), "int8", "one dimension or more"),
     ],
 )

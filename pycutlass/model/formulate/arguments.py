@@ -38,13 +38,11 @@ def check_arguments(
 
 def check_operand(name: str, operand: Argument, takes_complex: bool = False) -> None:
     is_complex = operand.is_complex if isinstance(operand, Number) else operand.dtype in COMPLEXES
-    if is_complex and name.startswith(OPERAND):
-        raise ArgumentTypeError(
-            f"{name} is complex; an epilogue may return the real and imaginary parts as two values"
-        )
     if is_complex and not takes_complex:
         raise ArgumentTypeError(
-            f"{name} is complex, which only gemm takes, and only when a and b are complex too"
+            f"{name} is complex; an epilogue may return the real and imaginary parts as two values"
+            if name.startswith(OPERAND)
+            else f"{name} is complex, which only gemm takes, and only when a and b are complex too"
         )
     if not (is_complex or name.startswith((OPERAND, RESULT))):
         type_rules.check_type(name, operand)
