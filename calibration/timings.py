@@ -13,11 +13,17 @@ from pycutlass.model.device import DeviceInfo
 RECORDED = Path(__file__).with_name("h200.jsonl.gz")
 RECORDED_ANY = Path(__file__).with_name("h200-any.jsonl.gz")  # work of any type and shape
 RECORDED_FEW_ROWS = Path(__file__).with_name("h100-few-rows.jsonl.gz")  # with narrow weights
+RECORDED_SURVEY = Path(__file__).with_name("h200-survey.jsonl.gz")  # beside PyTorch
+PYTORCH = "pytorch"  # in a survey, its time stands among the kernels'
 
 
 class Timings(NamedTuple):
     work: Work
     microseconds: dict[str, float]  # by kernel name
+
+    def of_ours(self) -> "Timings":
+        times = self.microseconds
+        return Timings(self.work, {name: times[name] for name in times if name != PYTORCH})
 
 
 def read_timings(path: Path = RECORDED) -> tuple[DeviceInfo, list[Timings]]:

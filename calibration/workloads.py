@@ -138,11 +138,11 @@ def of_any_shape() -> Iterator[Work]:
     for name in ("thin", "tiny-batch", "complex128"):
         yield from (Work(f"suite:{name}", (place,)) for place in range(len(SUITES[name])))
     for case in sweep(seed=1, problems=_ANY_DRAWS):
-        yield _any_work(case, 1)
+        yield any_work(case, 1)
     # The sweep seldom draws sides that TMA can read, which most real work has.
     wide = (case for case in sweep(seed=2, problems=10**4) if min(case.m, case.n, case.k) > 8)
     for case in islice(wide, _ALIGNED_DRAWS):
-        yield _any_work(case, 16)
+        yield any_work(case, 16)
 
 
 def of_few_rows() -> Iterator[Work]:
@@ -150,7 +150,7 @@ def of_few_rows() -> Iterator[Work]:
     return (work for work in drawn(0) if work.kind.endswith("a16") and work.sizes[0] <= 32)
 
 
-def _any_work(case: Case, step: int) -> Work:
+def any_work(case: Case, step: int) -> Work:
     layout = "".join("T" if each.order == "column" else "N" for each in (case.a, case.b))
     kind = f"any:{case.a.dtype.name}:{layout}" + ":tf32" * case.allow_tf32
     sides = (round(side / step) * step for side in (case.m, case.n, case.k))

@@ -95,12 +95,12 @@ def input_bytes(case: Workload) -> int:
     return sum(layout.packed_bytes for name, layout in case.layouts().items() if name != "out")
 
 
-def _copies(case: Workload, l2_bytes: int) -> dict[str, int]:
+def _copies(case: Workload, l2_bytes: int, most: int) -> dict[str, int]:
     """How many of each operand are rotated, so that no call finds its data in L2."""
     layouts = case.layouts()
     # A result that dwarfs the inputs clears L2 itself, and more sets would only lengthen a replay.
     clearing = max(input_bytes(case), layouts["out"].nbytes // _DWARFING)
-    sets = min(ceil_div(ROTATED_L2S * l2_bytes, clearing), MOST_SETS)
+    sets = min(ceil_div(ROTATED_L2S * l2_bytes, clearing), most)
     results = min(ceil_div(ROTATED_L2S * l2_bytes, layouts["out"].nbytes), sets)
     return dict.fromkeys(layouts, sets) | {"out": results}
 
@@ -108,12 +108,14 @@ def _copies(case: Workload, l2_bytes: int) -> dict[str, int]:
 class Pools:
     """Enough memory and data for any one of the cases at a time."""
 
-    def __init__(self, rig: Rig, cases: Iterable[Workload], seed: int) -> None:
-        self._rig = rig
+    def __init__(
+        self, rig: Rig, cases: Iterable[Workload], seed: int, most_sets: int = MOST_SETS
+    ) -> None:
+        self._rig, self._most_sets = rig, most_sets
         largest: Counter[_PoolKey] = Counter()
         for case in cases:
             needs: Counter[_PoolKey] = Counter()
-            copies = _copies(case, rig.driver.info.l2_bytes)
+            copies = _copies(case, rig.driver.info.l2_bytes, most_sets)
             for name, layout in case.layouts().items():
                 needs[_pool_key(name, layout)] += copies[name] * round_up(layout.nbytes, _ALIGNMENT)
             largest |= needs
@@ -133,7 +135,7 @@ class Pools:
 
     def sets(self, case: Workload) -> list[OperandSet]:
         """No two of them share an input."""
-        copies = _copies(case, self._rig.driver.info.l2_bytes)
+        copies = _copies(case, self._rig.driver.info.l2_bytes, self._most_sets)
         used: Counter[_PoolKey] = Counter()
 
         def next_operand(name: str, layout: Layout) -> Operand:

@@ -1,0 +1,83 @@
+"""Times a few contenders on one product, quickly, and on a GPU that other processes may be using.
+
+With so few contenders, their operands would stay in L2, so it is flushed as `bench`'s would be.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+
+from pycutlass.bench.operands import MOST_SETS, OperandSet, input_bytes
+from pycutlass.bench.rig import Rig
+from pycutlass.bench.spacer import MOST_SPACED_ROWS
+from pycutlass.bench.workload import Workload
+
+MOST_CALLS = 12
+_ROUNDS = 5
+_LEAD_CYCLES = 200_000  # hide the host's launches from the clock
+_FEW_SPACERS, _MANY_SPACERS = 4, 68
+
+Contender = Callable[[OperandSet], object]
+Queue = Callable[[], object]
+
+
+class FlushingStopwatch:
+    def __init__(self, rig: Rig) -> None:
+        self._rig, self._spacer = rig, rig.spacer
+        self._ballast = torch.zeros(rig.driver.info.l2_bytes // 2, device="cuda")
+        for load in (self._ballast.sum, self._ballast.zero_, self._spacer, self._wait):
+            load()
+        pairs = [
+            (self._wait, partial(self._spacers, count)) for count in (_FEW_SPACERS, _MANY_SPACERS)
+        ]
+        few, many = self._least(pairs, 20 * _ROUNDS)
+        self._spacer_time = (many - few) / (_MANY_SPACERS - _FEW_SPACERS)
+        self._graph_time = few - _FEW_SPACERS * self._spacer_time
+
+    def microseconds(
+        self, case: Workload, sets: list[OperandSet], contenders: Sequence[Contender]
+    ) -> list[float]:
+        least = max(case.product.operations / 1e8, case.matrix_bytes / 3e6)
+        calls = round(min(max(150 / least, 1), MOST_CALLS))
+        is_spaced = case.product.m <= MOST_SPACED_ROWS
+
+        def lead(contender: Contender) -> None:
+            self._wait()
+            if MOST_SETS * case.matrix_bytes > self._rig.driver.info.l2_bytes / 2:
+                # A product that mostly writes finds L2 full of lines to write back.
+                mostly_reads = 2 * input_bytes(case) > case.matrix_bytes
+                (self._ballast.sum if mostly_reads else self._ballast.zero_)()
+            contender(sets[-1])  # its instructions were flushed too
+
+        def timed(contender: Contender) -> None:
+            for index in range(calls):
+                contender(sets[index % len(sets)])
+                self._spacers(is_spaced)
+
+        for contender in contenders:
+            contender(sets[-1])  # loading cannot be captured
+        times = self._least([(partial(lead, it), partial(timed, it)) for it in contenders], _ROUNDS)
+        return [(time - self._graph_time) / calls - is_spaced * self._spacer_time for time in times]
+
+    def _wait(self) -> None:
+        torch.cuda._sleep(_LEAD_CYCLES)
+
+    def _spacers(self, count: int) -> None:
+        for _ in range(count):
+            self._spacer()
+
+    def _least(self, pairs: Sequence[tuple[Queue, Queue]], rounds: int) -> list[float]:
+        """The time of each pair's second, which other work on the GPU can only lengthen."""
+        graphs = [[*map(self._rig.timer.capture, pair)] for pair in pairs]
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        samples: list[list[float]] = [[] for _ in pairs]
+        for _ in range(rounds):
+            for (lead, timed), times in zip(graphs, samples, strict=True):
+                lead()
+                start.record()
+                timed()
+                end.record()
+                end.synchronize()
+                times.append(1e3 * start.elapsed_time(end))
+        return [*map(min, samples)]
