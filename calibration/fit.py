@@ -1,26 +1,19 @@
 """Fits the cost model's constants to recorded timings, and writes them into its source.
 
-python -m calibration.fit [TIMINGS [TIMINGS_OF_ANY_SHAPE [TIMINGS_OF_FEW_ROWS [SURVEY]]]]
+python -m calibration.fit [TIMINGS [TIMINGS_OF_ANY_SHAPE [TIMINGS_OF_FEW_ROWS]]]
 """
 
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from scipy.optimize import least_squares, minimize
 
 from calibration.table import Table
-from calibration.timings import (
-    RECORDED,
-    RECORDED_ANY,
-    RECORDED_FEW_ROWS,
-    RECORDED_SURVEY,
-    Timings,
-    read_timings,
-)
+from calibration.timings import RECORDED, RECORDED_ANY, RECORDED_FEW_ROWS, Timings, read_timings
 from pycutlass.planning.cost import constants
 from pycutlass.planning.cost.constants import FITTED, Constants
 from pycutlass.planning.cost.traits import Array
@@ -29,31 +22,19 @@ _NEAR_THE_BEST = 0.25  # the loss at which a timing's weight has fallen to 1 / e
 _SHARED_ERROR = 0.75  # how much is forgiven of an error that all of one work's kernels share
 _NOISE = 0.03
 _TIE = 0.012  # estimates this close are nearly as likely to be picked
-_CLIFF = 3  # what the square of a pick's loss counts for, beside the loss
-_LOSERS_WEIGHT = 0.25  # a survey's are not a fair sample
-_LEAST_LONE_BYTES = 2**17  # smaller work stays in L2, which the model does not tell apart
 
 
-def fit(tables: Mapping[Table, float], start: Constants, names: Sequence[str]) -> Constants:
-    """First the times, and then the picks too, with a weight for each table.
-
-    Logarithms keep every constant positive.
-    """
+def fit(tables: Sequence[Table], start: Constants, names: Sequence[str]) -> Constants:
+    """First the times, and then the picks too. Logarithms keep every constant positive."""
 
     def constants_at(logs: Array) -> Constants:
         return start._replace(**dict(zip(names, np.exp(logs), strict=True)))
 
     def errors(logs: Array) -> Array:
-        at = constants_at(logs)
-        return np.hstack(
-            [weight * _errors(it, it.log_estimates(at)) for it, weight in tables.items()]
-        )
+        return np.hstack([_errors(each, each.log_estimates(constants_at(logs))) for each in tables])
 
     def error_and_loss(logs: Array) -> float:
-        return sum(
-            weight * _error_and_loss(each, each.log_estimates(constants_at(logs)))
-            for each, weight in tables.items()
-        )
+        return sum(_error_and_loss(each, each.log_estimates(constants_at(logs))) for each in tables)
 
     logs = np.log([getattr(start, name) for name in names])
     logs = least_squares(errors, logs, loss="soft_l1", f_scale=_NOISE).x
@@ -66,9 +47,7 @@ def _errors(table: Table, estimated: Array) -> Array:
 
 
 def _error_and_loss(table: Table, estimated: Array) -> float:
-    loss = table.means(
-        table.losses * (1 + _CLIFF * table.losses), np.exp(-table.above_best(estimated) / _TIE)
-    )
+    loss = table.means(table.losses, np.exp(-table.above_best(estimated) / _TIE))
     return float(np.hypot(_errors(table, estimated), _NOISE).mean() + loss.mean())
 
 
@@ -80,9 +59,9 @@ def write_constants(fitted: Constants) -> None:
     path.write_text(text)
 
 
-def _of_family(family: str, timings: Timings) -> Timings:
+def _of_wgmma(timings: Timings) -> Timings:
     times = timings.microseconds
-    return Timings(timings.work, {name: times[name] for name in times if name.startswith(family)})
+    return Timings(timings.work, {name: times[name] for name in times if name.startswith("wgmma")})
 
 
 def _tables(path: Path) -> dict[str, Table]:
@@ -91,43 +70,22 @@ def _tables(path: Path) -> dict[str, Table]:
     for each in timings:
         is_narrow = each.work.kind in ("w4a16", "w8a16")
         parts["suites" if each.work.suite else "narrow" if is_narrow else "drawn"].append(each)
-    for family in ("wgmma", "simt"):
-        own = (_of_family(family, each) for each in parts["drawn"])
-        parts[family] = [each for each in own if each.microseconds]
+    parts["wgmma"] = [each for each in map(_of_wgmma, parts["drawn"]) if each.microseconds]
     return {name: Table(card, part) for name, part in parts.items() if part}
 
 
-def _survey_tables(path: Path) -> dict[str, Table]:
-    """Work on which we lost, and work on which only the default kernel was timed."""
-    card, timings = read_timings(path)
-    parts = defaultdict(list)
-    for each in map(Timings.of_ours, timings):
-        if len(each.microseconds) > 1:
-            parts["losers"].append(each)
-        elif each.work.case.matrix_bytes > _LEAST_LONE_BYTES:
-            parts["lone"].append(each)
-    return {name: Table(card, part) for name, part in parts.items()}
-
-
 def main(*given: Path) -> None:
-    paths = (*given, *(RECORDED, RECORDED_ANY, RECORDED_FEW_ROWS, RECORDED_SURVEY)[len(given) :])
-    layers, any_shape, few_rows, survey = files = [
-        *map(_tables, paths[:3]),
-        _survey_tables(paths[3]),
-    ]
+    paths = (*given, *(RECORDED, RECORDED_ANY, RECORDED_FEW_ROWS)[len(given) :])
+    layers, any_shape, few_rows = files = [*map(_tables, paths)]
     names = FITTED._fields
     narrow, others = names.index("narrow_access"), names.index("pass_launch")
     # Narrow weights and odd shapes have kernels of their own, which must not bend wgmma's fit.
-    fitted = fit({layers["wgmma"]: 1}, FITTED, names[:narrow])
-    fitted = fit({few_rows["narrow"]: 1, layers["narrow"]: 1}, fitted, names[narrow:others])
-    # On many other cards, simt is all that float32 has.
-    fair = any_shape["drawn"], layers["drawn"], layers["simt"], survey["lone"]
-    fitted = fit(
-        dict.fromkeys(fair, 1) | {survey["losers"]: _LOSERS_WEIGHT}, fitted, names[others:]
-    )
+    fitted = fit([layers["wgmma"]], FITTED, names[:narrow])
+    fitted = fit([few_rows["narrow"], layers["narrow"]], fitted, names[narrow:others])
+    fitted = fit([any_shape["drawn"], layers["drawn"]], fitted, names[others:])
     write_constants(fitted)
     for source, tables in zip(paths, files, strict=True):
-        for name in sorted(tables.keys() & {"drawn", "narrow", "suites", "losers"}):
+        for name in sorted(tables.keys() - {"wgmma"}):
             losses = tables[name].losses_of_picks(fitted)
             loss = np.expm1(losses.mean())
             print(

@@ -36,7 +36,7 @@ _DECODING_SAMPLES = [8] * 18 + [16] * 5 + [32] * 5 + [48] * 2 + [64] * 2
 _FEW_ROWS = [1, 1, 1, 2, 4, 8]  # more samples, for the direct kernels' short tiles
 _MOST_DIRECT_KERNELS = 5
 # Only a thin layer gets a first one, which takes a place from the tiled kernels.
-_FIRST_DIRECT_GAIN, _LEAST_DIRECT_GAIN = 0.55, 0.1
+_FIRST_DIRECT_GAIN, _LEAST_DIRECT_GAIN = 0.7, 0.1
 
 
 class Layer:

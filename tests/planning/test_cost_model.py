@@ -17,7 +17,7 @@ def table():
 
 
 def test_there_are_few_constants():
-    assert len(FITTED) < 60
+    assert len(FITTED) < 50
 
 
 def test_picks_are_nearly_as_fast_as_the_fastest(table):

@@ -42,42 +42,34 @@ class Constants(NamedTuple):
     sliced_conversion: float = 1.52  # what a sliced kernel's warps take, over their instructions
 
     # The rest are fitted to work of any shape. Those of the passes around a product:
-    pass_launch: float = 0.466  # microseconds
-    complex_pass: float = 6.79  # what those that make a product real take, over memory's time
-    turned_patch: float = 0.00438  # microseconds to transpose 128 values of 128 bytes of rows
-
-    # Those of wgmma on odd shapes:
-    shifted_subtile: float = 447.0  # cycles more to store one at an unaligned address
-    short_line: float = 7.81  # cycles for each line of a K that fills under half of it
+    pass_launch: float = 0.996  # microseconds
+    repack: float = 0.977  # what one takes, over the time that memory would need
+    complex_pass: float = 7.09  # the same, for the passes that make a complex product real
+    turned_patch: float = 0.00594  # microseconds to transpose 128 values of 128 bytes of rows
+    shifted_subtile: float = 648.0  # cycles more to store one at an unaligned address
 
     # Those of a multistage kernel, unless it has a narrow weight:
-    multistage_launch: float = 1.52  # microseconds
-    multistage_tile: float = 1040.0  # cycles to find a tile, fill the ring and start the epilogue
-    multistage_l2: float = 3.22  # as `l2`
-    multistage_read: float = 1.05  # what its loads take from memory, over TMA's
-    multistage_write: float = 1.64  # as `write`
-    split_line: float = 0.757  # what writing a line in two tiles adds, over writing it in one
-    warp_access: float = 0.536  # cycles for a warp to copy a line, or to read it from shared memory
-    narrow_copy: float = 1.7  # cycles for each further copy that an unaligned line takes
-    shift: float = 3.98  # cycles for each line that comes through registers
-    widening: float = 3.81  # what turning float8 into float16 takes, over float8's nominal time
-    float64_mma: float = 0.698  # the share of its time that loads do not overlap
-    lone_warp: float = 0.327  # the stalls of a scheduler's only warp, over its work
-    piling: float = 0.0493  # the share of an SM's spare room that split-K's blocks take
+    multistage_launch: float = 1.34  # microseconds
+    multistage_tile: float = 1230.0  # cycles to find a tile, fill the ring and start the epilogue
+    warp_access: float = 0.606  # cycles for a warp to copy a line, or to read it from shared memory
+    multistage_read: float = 1.04  # what its loads take from memory, over TMA's
+    narrow_copy: float = 0.951  # cycles for each further copy that an unaligned line takes
+    shift: float = 2.54  # cycles for each line that comes through registers
+    widening: float = 1.41  # cycles for each line of float8 that a warp turns into float16
+    fma: float = 1.09  # what the ordinary cores take, over their nominal time
+    parts: float = 1.03  # the same for float32's parts
+    lone_warp: float = 0.35  # the stalls of a scheduler's only warp, over its work
 
     # Those of a direct kernel:
-    direct_launch: float = 1.51  # microseconds
-    direct_latency: float = 436.0  # cycles for a thread's loads to arrive
-    direct_start: float = 89.0  # instructions to find a tile and its addresses
-    direct_row: float = 9.79  # instructions more for each row of results
-    direct_widening: float = 1.41  # instructions to widen a narrow float
-    direct_instruction: float = 0.784  # a scheduler's cycles for each instruction
-    direct_serial: float = 1.54  # a thread's own cycles for each
-    direct_l1: float = 0.41  # cycles for each line that a load touches
-    direct_l2: float = 1.31  # cycles for each request that a load sends there
-    direct_store_line: float = 2.17  # cycles for each line that a store touches
-    direct_store_sector: float = 0.404  # and for each sector
-    direct_scatter: float = 1.93  # what memory takes more, for loads that use a part of each line
+    direct_launch: float = 1.54  # microseconds
+    direct_latency: float = 687.0  # cycles for a thread's loads to arrive
+    direct_start: float = 111.0  # instructions to find a tile and its addresses
+    direct_instruction: float = 1.78  # a scheduler's cycles for each
+    direct_serial: float = 3.4  # a thread's own cycles for each
+    direct_widening: float = 0.768  # instructions to widen a narrow float
+    direct_l1: float = 0.497  # cycles for each line that a load touches
+    direct_l2: float = 3.76  # cycles for each line that a block loads
+    direct_sector: float = 1.73  # cycles for each sector that a store touches
 
 
 FITTED = Constants()

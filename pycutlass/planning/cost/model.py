@@ -21,7 +21,6 @@ class Cover(NamedTuple):
     doubt: Array  # how many more or fewer there may be
     a_lines: Array  # that a block loads in a step
     b_lines: Array
-    across: Array  # clusters along a matrix's rows
 
 
 def cover_of(kernel: Traits, layer: Geometry, m: Array) -> Cover:
@@ -35,11 +34,11 @@ def cover_of(kernel: Traits, layer: Geometry, m: Array) -> Cover:
     across = np.ceil(columns / (kernel.columns * kernel.cluster_n))
     down = rows / (kernel.rows * kernel.cluster_m)
     if not layer.is_grouped:
-        return Cover(np.ceil(down) * across * layer.matrices, 0, *lines, across)
+        return Cover(np.ceil(down) * across * layer.matrices, 0, *lines)
     # The groups' sizes are on the device. They are taken to be anything up to twice their mean.
     groups, most = np.minimum(layer.matrices, m), np.ceil(2 * down)
     mean_down = most - most * (most - 1) / (4 * down)
-    return Cover(groups * mean_down * across, np.sqrt(groups) * across / 4, *lines, across)
+    return Cover(groups * mean_down * across, np.sqrt(groups) * across / 4, *lines)
 
 
 def microseconds(
@@ -56,15 +55,10 @@ def microseconds(
     if layer.is_grouped:
         waves = (waves + np.ceil((items - cover.doubt) / kernel.places)) / 2
     busy = items / waves * (kernel.cluster_m * kernel.cluster_n / device.sm_count)
-    # After another split product, blocks start early and pile up on the SMs that came free first.
-    room = np.maximum(kernel.most_together - waves, 0)
-    waves = waves + c.piling * room * kernel.is_multistage * (slices > 1)
     together = np.minimum(kernel.blocks_per_sm, waves)
 
     steps = np.ceil(layer.k_bytes / kernel.k_bytes / slices) * (kernel.k_bytes / LINE_BYTES)
-    step = _step_cycles(c, kernel, cover, busy, together)
-    is_short = (layer.k_bytes < LINE_BYTES / 2) * kernel.is_specialised
-    mainloop = steps * (step + c.short_line * is_short * (cover.a_lines + cover.b_lines)) / c.clock
+    mainloop = steps * _step_cycles(c, kernel, cover, busy, together) / c.clock
     epilogue = _epilogue_cycles(c, kernel) / c.clock
     alternating = np.maximum(mainloop + c.tile / c.clock, (mainloop + epilogue) / 2)
     each_wave = np.where(kernel.overlaps_stores, alternating, mainloop + epilogue / together)
@@ -80,42 +74,38 @@ def microseconds(
     stored = results * kernel.result_bytes
     reading = np.where(kernel.is_multistage, c.multistage_read, kernel.growth)
     reading = np.where(kernel.convert_cycles > 0, c.narrow_read, reading)
-    moving = (a_time + b_time) * reading + stored * _writing(c, kernel, cover) / rate + epilogue
+    moving = (a_time + b_time) * reading + stored * (c.write / rate) + epilogue
 
     # wgmma's `finish` was fitted with its few slices in it.
     finishing = (slices > 1) * finish_microseconds(c, stored, slices, kernel.is_multistage)
-    repacking = kernel.repacks_a * _repacking(c, kernel, layer, a_time, m, kernel.turns_a, rate)
+    repacking = kernel.repacks_a * _repacking(c, kernel, layer, a_time * rate, kernel.turns_a, rate)
     repacking = repacking + kernel.repacks_b * _repacking(
-        c, kernel, layer, b_time, layer.n, kernel.turns_b, rate
+        c, kernel, layer, b_time * rate, kernel.turns_b, rate
     )
-    starting = _either(kernel.is_multistage, c.multistage_launch, c.launch)
-    starting = starting + c.placed_launch * kernel.placed
+    starting = (
+        _either(kernel.is_multistage, c.multistage_launch, c.launch)
+        + c.placed_launch * kernel.placed
+        + kernel.gathers * (c.direct_latency / c.clock)
+    )
     # As a ratio, since the fourth power of a huge product's time would overflow a float32.
     return repacking + starting + moving * slowest(2, computing / moving, 1) + finishing
 
 
-def _writing(c: Constants, kernel: Traits, cover: Cover) -> Array:
-    """What a byte takes to write, over what one takes to read. Tiles share ragged lines."""
-    shared = LINE_BYTES / np.maximum(kernel.columns * kernel.result_bytes, 1) * (cover.across > 1)
-    multistage = c.multistage_write * (1 + c.split_line * kernel.has_ragged_rows * shared)
-    return np.where(kernel.is_multistage, multistage, c.write)
-
-
 def _repacking(
-    c: Constants,
-    kernel: Traits,
-    layer: Geometry,
-    reading: Array,
-    rows: Array,
-    turns: Array,
-    rate: float,
+    c: Constants, kernel: Traits, layer: Geometry, size: Array, turns: Array, rate: float
 ) -> Array:
-    """Short rows are padded, and short or few rows fill only a part of a transposed patch."""
-    moving = reading * (1 + kernel.growth * np.ceil(layer.k_bytes / 16) * 16 / layer.k_bytes)
-    matrices = reading * rate / layer.k_bytes / rows
-    across = np.ceil(layer.k_bytes / (128 * np.maximum(turns, 1)))
-    patches = matrices * np.ceil(rows * turns / LINE_BYTES) * across
-    return c.pass_launch + slowest(1, moving, c.turned_patch * patches)
+    """Short rows are padded, and fill only a part of a transposed patch."""
+    padded = size * (np.ceil(layer.k_bytes / 16) * 16 / layer.k_bytes)
+    patches = (
+        size
+        / layer.k_bytes
+        * turns
+        / LINE_BYTES
+        * np.ceil(layer.k_bytes / (128 * np.maximum(turns, 1)))
+    )
+    return c.pass_launch + slowest(
+        1, (size + kernel.growth * padded) * (c.repack / rate), c.turned_patch * patches
+    )
 
 
 def finish_microseconds(c: Constants, stored: Array, slices: Array, waits: Array = 1) -> Array:
@@ -141,9 +131,11 @@ def _step_cycles(c: Constants, kernel: Traits, cover: Cover, busy: Array, togeth
     pixels = cover.a_lines * (c.pixel * kernel.pixel_requests)
     lines = cover.a_lines + cover.b_lines
     multiplying = kernel.multiply_cycles * (
-        _either(kernel.mma_in_float64, c.float64_mma, 1)
+        1
         + c.lone_promotion * kernel.promotes_alone
-        + c.widening * kernel.widens
+        + (c.fma - 1) * kernel.uses_fma
+        + (c.parts - 1) * kernel.cuts_parts
+        + kernel.widens
     )
     multiplying = multiplying + c.promotion * kernel.promotes * kernel.slabs
     converting = kernel.convert_cycles * slowest(1, 1, SCHEDULERS / (kernel.warps * together))
@@ -152,6 +144,7 @@ def _step_cycles(c: Constants, kernel: Traits, cover: Cover, busy: Array, togeth
     # Warps that do every job spend their own turns on loading.
     access = _either(np.sign(kernel.convert_cycles), c.narrow_access, c.warp_access)
     loading = (pixels + access * (lines + kernel.shared_lines)) * (1 - kernel.is_specialised)
+    loading = loading + c.widening * kernel.widens * kernel.shared_lines
     loading = loading + kernel.rows * (
         c.narrow_copy * kernel.further_copies_a + c.shift * kernel.shifts_a
     )
@@ -163,8 +156,7 @@ def _step_cycles(c: Constants, kernel: Traits, cover: Cover, busy: Array, togeth
         3,
         (multiplying + loading) * stalls * (1 - c.idle_gain * (1 - busy)),
         kernel.shared_lines + c.shared_write * lines,
-        _either(kernel.is_multistage, c.multistage_l2, c.l2)
-        * (requests + pixels * busy * kernel.is_specialised),
+        c.l2 * (requests + pixels * busy * kernel.is_specialised),
         np.maximum(c.latency / kernel.steps_in_flight, c.issue / kernel.producers) / together,
     )
     return bound + c.request_power * requests

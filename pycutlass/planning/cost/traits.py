@@ -23,7 +23,6 @@ SCHEDULERS = 4  # of an SM
 _CONVERSION_INSTRUCTIONS = {4: 10, 8: 13}
 _INSTRUCTIONS_IN_A_FORMULA = 3  # two scales and a bias
 _FLOAT64_RATE = 148  # 128 at 1,980 MHz, as that work does not slow the clock to `Constants.clock`
-_MOST_THREADS = 512  # of an SM, at the 128 registers that such kernels use
 _PARTS_INSTRUCTIONS = 8  # to load one float32 and cut it up
 
 
@@ -64,15 +63,15 @@ class Traits(NamedTuple):
     turns_a: Array = 0  # the size of its values, if repacking transposes it
     turns_b: Array = 0
     is_multistage: Array = 0  # and has no narrow weight
-    most_together: Array = 0  # blocks that an SM has room for, if its registers allow
-    mma_in_float64: Array = 0
+    uses_fma: Array = 0
+    cuts_parts: Array = 0
     widens: Array = 0  # its mma takes float8 by way of float16
     shifted_subtiles: Array = 0
-    has_ragged_rows: Array = 0  # of results, which start anywhere within lines
     further_copies_a: Array = 0  # for each line, beside an aligned one's
     further_copies_b: Array = 0
     shifts_a: Array = 0
     shifts_b: Array = 0
+    gathers: Array = 0  # waits in turn, by a thread that shifts the ends of an array
 
 
 @lru_cache(maxsize=2048)
@@ -171,16 +170,14 @@ def _of_multistage(spec: Spec[Tiling]) -> dict[str, float]:
         "slabs": tiling.warp_m // 16,
         "is_multistage": not tiling.converts_weights,
         "warps": tiling.threads // 32,
-        "most_together": min(
-            spec.device.shared_bytes // spec.kernel.shared_bytes, _MOST_THREADS // tiling.threads
-        ),
-        "has_ragged_rows": not spec.signature.out_layout.has_whole_chunks,
-        "mma_in_float64": tiling.family == "mma" and real == FLOAT64,
+        "uses_fma": tiling.family == "simt",
+        "cuts_parts": spec.is_in_parts,
         "widens": dtype in FLOAT8S and tiling.family == "mma" and spec.device.capability >= 90,
         "further_copies_a": (WIDEST_ACCESS / a - 1) * (a >= 4) * (not spec.signature.window),
         "further_copies_b": (WIDEST_ACCESS / b - 1) * (b >= 4),
         "shifts_a": a < 4,
         "shifts_b": b < 4,
+        "gathers": max(tiling.m * (a < 4), tiling.n * (b < 4)) / 32,
     }
 
 
