@@ -21,10 +21,6 @@ class Timings(NamedTuple):
     work: Work
     microseconds: dict[str, float]  # by kernel name
 
-    def of_ours(self) -> "Timings":
-        times = self.microseconds
-        return Timings(self.work, {name: times[name] for name in times if name != PYTORCH})
-
 
 def read_timings(path: Path = RECORDED) -> tuple[DeviceInfo, list[Timings]]:
     with gzip.open(path, "rt") as file:

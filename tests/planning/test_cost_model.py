@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from calibration.table import Table
-from calibration.timings import RECORDED_ANY, read_timings
+from calibration.timings import PYTORCH, RECORDED_ANY, RECORDED_SURVEY, read_timings
 from pycutlass.planning.choose import choose
 from pycutlass.planning.cost.constants import FITTED
 
@@ -32,6 +32,17 @@ def test_picks_for_work_of_any_shape_are_near_the_fastest():
     losses = Table(*read_timings(RECORDED_ANY)).losses_of_picks(FITTED)
     assert losses.mean() < 0.06
     assert (losses > np.log(1.5)).mean() < 0.02
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [(1, 10_348, 68, 106), (13, 6, 1984, 760)],
+    ids=["a row for each thread overflows L1", "few rows leave a transposed patch empty"],
+)
+def test_a_kernel_that_takes_four_times_as_long_as_pytorchs_is_not_picked(sizes):
+    card, timings = read_timings(RECORDED_SURVEY)
+    ((work, times),) = (each for each in timings if each.work.sizes == sizes)
+    assert times[choose(work.problem, card, None).name] < times[PYTORCH] / 0.7
 
 
 def test_a_model_that_ignores_l2_would_be_noticed(table):

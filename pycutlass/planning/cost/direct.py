@@ -115,7 +115,7 @@ def direct_microseconds(
     thread_columns = kernel.columns / kernel.threads_along_n
     a_lines = _lines(kernel, a, layer, tiles_down, kernel.rows, matrices)
     b_lines = _lines(kernel, b, layer, matrices * lanes_across, thread_columns, matrices)
-    l1 = passes * (a.loads * a_lines + b.loads * b_lines) * c.direct_l1
+    lines = passes * (a.loads * a_lines + b.loads * b_lines)
     sectors = _sectors(kernel, (tiles_down, lanes_across), rows, columns)
     storing = kernel.stores * sectors * np.minimum(32 / tile_threads, 1) * c.direct_sector
     each_pass = kernel.pass_instructions + c.direct_widening * kernel.pass_widenings
@@ -127,7 +127,14 @@ def direct_microseconds(
     block_rows = np.minimum(block_tiles, down) * kernel.rows
     block_rows = block_rows + np.ceil(block_tiles / down) * kernel.columns
     l2 = blocks * block_rows * layer.k_bytes / slices / LINE_BYTES * c.direct_l2
-    cycles = (issuing, warps * l1, l2, warps * storing, waiting)
+    a_rows = a.k_major * tiles_down * np.minimum(kernel.rows, rows)
+    b_rows = b.k_major * matrices * lanes_across * np.minimum(thread_columns, columns)
+    resident_warps = warps * np.minimum(kernel.blocks_per_sm / blocks, 1)
+    l2 = (
+        l2
+        + warps * lines * _dropped(resident_warps * (a_rows + b_rows), layer, device) * c.direct_l2
+    )
+    cycles = (issuing, warps * lines * c.direct_l1, l2, warps * storing, waiting)
 
     rate = device.memory_bytes_per_microsecond
     times = m * (layer.a_row_bytes / rate), layer.weight_bytes / rate
@@ -145,6 +152,12 @@ def direct_microseconds(
     )
     total = c.direct_launch + repacking + working + finishing
     return np.where(tiles * slices < _MOST_TILES, total, np.inf)
+
+
+def _dropped(rows: Array, layer: Geometry, device: DeviceInfo) -> Array:
+    """Each pass comes back to a line of each of these rows. L1 has dropped this share of them."""
+    open_bytes = rows * np.minimum(layer.k_bytes, LINE_BYTES)
+    return 1 - device.shared_bytes / np.maximum(open_bytes, device.shared_bytes)
 
 
 def _sectors(

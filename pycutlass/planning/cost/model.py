@@ -78,9 +78,11 @@ def microseconds(
 
     # wgmma's `finish` was fitted with its few slices in it.
     finishing = (slices > 1) * finish_microseconds(c, stored, slices, kernel.is_multistage)
-    repacking = kernel.repacks_a * _repacking(c, kernel, layer, a_time * rate, kernel.turns_a, rate)
+    repacking = kernel.repacks_a * _repacking(
+        c, kernel, layer, a_time * rate, m, kernel.turns_a, rate
+    )
     repacking = repacking + kernel.repacks_b * _repacking(
-        c, kernel, layer, b_time * rate, kernel.turns_b, rate
+        c, kernel, layer, b_time * rate, layer.n, kernel.turns_b, rate
     )
     starting = (
         _either(kernel.is_multistage, c.multistage_launch, c.launch)
@@ -92,17 +94,19 @@ def microseconds(
 
 
 def _repacking(
-    c: Constants, kernel: Traits, layer: Geometry, size: Array, turns: Array, rate: float
+    c: Constants,
+    kernel: Traits,
+    layer: Geometry,
+    size: Array,
+    rows: Array,
+    turns: Array,
+    rate: float,
 ) -> Array:
-    """Short rows are padded, and fill only a part of a transposed patch."""
+    """Short rows are padded, and short or few rows fill only a part of a transposed patch."""
     padded = size * (np.ceil(layer.k_bytes / 16) * 16 / layer.k_bytes)
-    patches = (
-        size
-        / layer.k_bytes
-        * turns
-        / LINE_BYTES
-        * np.ceil(layer.k_bytes / (128 * np.maximum(turns, 1)))
-    )
+    down = np.maximum(rows * turns / LINE_BYTES, turns > 0)
+    across = np.ceil(layer.k_bytes / (128 * np.maximum(turns, 1)))
+    patches = size / layer.k_bytes / rows * down * across
     return c.pass_launch + slowest(
         1, (size + kernel.growth * padded) * (c.repack / rate), c.turned_patch * patches
     )
