@@ -8,6 +8,7 @@ from functools import partial
 
 import torch
 
+from calibration.overheads import SPACER_COUNTS, Overheads
 from pycutlass.bench.operands import MOST_SETS, OperandSet, input_bytes
 from pycutlass.bench.rig import Rig
 from pycutlass.bench.spacer import MOST_SPACED_ROWS
@@ -16,7 +17,6 @@ from pycutlass.bench.workload import Workload
 MOST_CALLS = 12
 _ROUNDS = 5
 _LEAD_CYCLES = 200_000  # hide the host's launches from the clock
-_FEW_SPACERS, _MANY_SPACERS = 4, 68
 
 Contender = Callable[[OperandSet], object]
 Queue = Callable[[], object]
@@ -28,12 +28,8 @@ class FlushingStopwatch:
         self._ballast = torch.zeros(rig.driver.info.l2_bytes // 2, device="cuda")
         for load in (self._ballast.sum, self._ballast.zero_, self._spacer, self._wait):
             load()
-        pairs = [
-            (self._wait, partial(self._spacers, count)) for count in (_FEW_SPACERS, _MANY_SPACERS)
-        ]
-        few, many = self._least(pairs, 20 * _ROUNDS)
-        self._spacer_time = (many - few) / (_MANY_SPACERS - _FEW_SPACERS)
-        self._graph_time = few - _FEW_SPACERS * self._spacer_time
+        pairs = [(self._wait, partial(self._spacers, count)) for count in SPACER_COUNTS]
+        self._overheads = Overheads.of(*self._least(pairs, 20 * _ROUNDS))
 
     def microseconds(
         self, case: Workload, sets: list[OperandSet], contenders: Sequence[Contender]
@@ -58,7 +54,7 @@ class FlushingStopwatch:
         for contender in contenders:
             contender(sets[-1])  # loading cannot be captured
         times = self._least([(partial(lead, it), partial(timed, it)) for it in contenders], _ROUNDS)
-        return [(time - self._graph_time) / calls - is_spaced * self._spacer_time for time in times]
+        return [self._overheads.one_call(time, calls, is_spaced) for time in times]
 
     def _wait(self) -> None:
         torch.cuda._sleep(_LEAD_CYCLES)

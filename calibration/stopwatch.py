@@ -6,6 +6,7 @@ from time import sleep
 
 import torch
 
+from calibration.overheads import SPACER_COUNTS, Overheads
 from pycutlass.bench.operands import OperandSet
 from pycutlass.bench.ours import Caller
 from pycutlass.bench.rig import Rig
@@ -23,9 +24,7 @@ class Stopwatch:
         self._rig, self._spacer = rig, rig.spacer
         self._events = [torch.cuda.Event(enable_timing=True) for _ in range(_GRAPHS_IN_A_BURST + 1)]
         self._lead = self._spacers(_LEAD_SPACERS)
-        few, many = self._medians([self._spacers(4), self._spacers(4 + _LEAD_SPACERS)] * 4)[:2]
-        self._spacer_time = (many - few) / _LEAD_SPACERS
-        self._graph_time = few - 4 * self._spacer_time
+        self._overheads = Overheads.of(*self._medians([*map(self._spacers, SPACER_COUNTS)] * 4)[:2])
 
     def microseconds(
         self, case: Workload, sets: list[OperandSet], kernels: Sequence[str]
@@ -50,7 +49,7 @@ class Stopwatch:
             return self._rig.timer.capture(work)
 
         times = self._medians([graph_of(*entry) for entry in enumerate(kernels)])
-        return [(time - self._graph_time) / calls - is_spaced * self._spacer_time for time in times]
+        return [self._overheads.one_call(time, calls, is_spaced) for time in times]
 
     def _spacers(self, count: int) -> Graph:
         return self._rig.timer.capture(lambda: [self._spacer() for _ in range(count)])

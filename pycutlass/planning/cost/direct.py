@@ -126,14 +126,12 @@ def direct_microseconds(
     block_tiles = np.minimum(kernel.tiles_per_block, tiles)
     block_rows = np.minimum(block_tiles, down) * kernel.rows
     block_rows = block_rows + np.ceil(block_tiles / down) * kernel.columns
-    l2 = blocks * block_rows * layer.k_bytes / slices / LINE_BYTES * c.direct_l2
+    fetched = blocks * block_rows * layer.k_bytes / slices / LINE_BYTES
     a_rows = a.k_major * tiles_down * np.minimum(kernel.rows, rows)
     b_rows = b.k_major * matrices * lanes_across * np.minimum(thread_columns, columns)
     resident_warps = warps * np.minimum(kernel.blocks_per_sm / blocks, 1)
-    l2 = (
-        l2
-        + warps * lines * _dropped(resident_warps * (a_rows + b_rows), layer, device) * c.direct_l2
-    )
+    fetched_again = warps * lines * _dropped(resident_warps * (a_rows + b_rows), layer, device)
+    l2 = (fetched + fetched_again) * c.direct_l2
     cycles = (issuing, warps * lines * c.direct_l1, l2, warps * storing, waiting)
 
     rate = device.memory_bytes_per_microsecond
