@@ -20,6 +20,13 @@ struct Matrix {
     return data + batch.outer * outer_stride + batch.inner * inner_stride + row * row_stride +
            column * column_stride;
   }
+
+  // The same in half of the instructions, for a thread with little else to do. No index is
+  // negative.
+  DEVICE char* corner(Batch batch, uint32 row, uint32 column) const {
+    return data + uint32(batch.outer) * outer_stride + uint32(batch.inner) * inner_stride +
+           row * row_stride + column * column_stride;
+  }
 };
 
 union Scalar {

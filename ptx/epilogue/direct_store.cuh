@@ -4,12 +4,13 @@
 
 namespace pycutlass {
 
-// `row` and `column`, which is even, count from the tile's corner. Config::store_run results leave
-// at once, and N is a multiple of that. `reduce(i, values...)` gets what the reductions take in.
+// `row` and `column` count from the tile's corner, and `target` is that place in the result. Only
+// an even column can read vectors. Config::store_run results leave at once, and N is a multiple of
+// that. `reduce(i, values...)` gets what the reductions take in.
 template <class Config, class Vectors, class Accumulator, int count, class Reduce = Ignore>
 DEVICE void store_run(const Arithmetic<Config, Vectors>& arithmetic,
                       const EpilogueParameters& epilogue, const Tile& tile, int row, int column,
-                      const Accumulator (&sums)[count], Reduce reduce = {}) {
+                      char* target, const Accumulator (&sums)[count], Reduce reduce = {}) {
   using Run = Packed<typename Config::Out, Config::store_run>;
   using Sum = Packed<Accumulator, 1>;
   Run runs[count / Config::store_run];
@@ -25,7 +26,6 @@ DEVICE void store_run(const Arithmetic<Config, Vectors>& arithmetic,
     for (int j = i; j < least(i + 2, count); ++j)
       runs[j / Config::store_run].at[j % Config::store_run] = pairs.at[0].at[j - i];
   }
-  char* target = epilogue.out.at(tile.out_batch, tile.row + row, tile.column + column);
 #pragma unroll
   for (int i = 0; i < count; i += Config::store_run) {
     if (Config::Epilogue::matrices > 0 && tile.column + column + i < epilogue.n)

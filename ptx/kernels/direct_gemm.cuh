@@ -2,6 +2,7 @@
 // Threads read their operands where they lie, and one block may hold the tiles of many matrices.
 //
 // A tile's threads are `neighbours` along N by `slices` along K. Each has all of the tile's rows.
+// Tiles of one thread take turns along a row, a run each, so that a warp's stores fill sectors.
 #pragma once
 #include "epilogue/direct_store.cuh"
 #include "epilogue/thread_vectors.cuh"
@@ -18,7 +19,9 @@ struct DirectGemm {
   static constexpr int rows = Config::tile_m, columns = least(+Config::tile_n, 4);
   static constexpr int neighbours = Config::tile_n / columns, slices = Config::slices;
   static constexpr int tile_threads = neighbours * slices, tile_warps = tile_threads / 32;
-  using Sums = Accumulator[rows][columns];
+  static constexpr int column_run = Config::column_run, turns = columns / column_run;
+  using Sums = Accumulator[rows][turns][column_run];
+  static_assert(turns == 1 || tile_threads == 1);
   static_assert(tile_warps < 2 || threads / 32 * neighbours * sizeof(Sums) <= Config::shared_bytes);
 
   static DEVICE void run(const Parameters& parameters) {
@@ -27,8 +30,9 @@ struct DirectGemm {
     const uint32 item =
         uint32(isa::block_index()) * (threads / tile_threads) + thread / tile_threads;
     const int slice = thread % tile_threads / neighbours;
-    Tile tile = tile_of<rows, Config::tile_n>(parameters.raster, least(item, last));
-    tile.column += thread % neighbours * columns;
+    Tile tile = tile_of_one_strip<rows, neighbours * column_run, slices == 1>(parameters.raster,
+                                                                              least(item, last));
+    tile.column += thread % neighbours * column_run;
     const bool has_results = item <= last && tile.column < epilogue.n;
 
     Sums sums{};
@@ -44,11 +48,22 @@ struct DirectGemm {
     WarpReductions<typename Config::Epilogue::Reductions, Spread<rows, 1, 1>, Spread<columns, 1, 1>,
                    0, 0>
         reducing;
+    const Matrix& out = epilogue.out;
+    const uint32 turn_columns = columns_of_a_turn(epilogue);
+    char* targets[turns] = {out.corner(tile.out_batch, tile.row, tile.column)};
+#pragma unroll
+    for (int turn = 1; turn < turns; ++turn)
+      targets[turn] = targets[turn - 1] + turn_columns * out.column_stride;
 #pragma unroll
     for (int row = 0; row < rows; ++row) {
-      if (tile.row + row >= epilogue.m) continue;
-      store_run(arithmetic, epilogue, tile, row, 0, sums[row],
-                [&](int column, auto... values) { reducing.take(row, column, values...); });
+      if (row >= epilogue.m - tile.row) break;
+#pragma unroll
+      for (int turn = 0; turn < turns; ++turn) {
+        store_run(arithmetic, epilogue, tile, row, turn * turn_columns, targets[turn],
+                  sums[row][turn],
+                  [&](int column, auto... values) { reducing.take(row, column, values...); });
+        targets[turn] += out.row_stride;
+      }
     }
     const Band band{epilogue, tile.batch, tile.row, tile.column, columns, 0, 0};
     reducing.end_subtile(band, 0);
@@ -56,6 +71,11 @@ struct DirectGemm {
   }
 
  private:
+  // From one of a thread's runs to its next: a run for each tile along the row.
+  static DEVICE uint32 columns_of_a_turn(const EpilogueParameters& epilogue) {
+    return (uint32(epilogue.n) + columns - 1) / columns * column_run;
+  }
+
   static DEVICE void multiply(Sums& sums, const Parameters& parameters, const Tile& tile,
                               int slice) {
     using Along = Spread<slices * Config::depth, slices, Config::run>;
@@ -73,18 +93,22 @@ struct DirectGemm {
                                 int begin, int end) {
     const int k = tile.k_begin + least(begin, end);
     DirectStream<typename Config::A, rows, Along, Config::a_k_major, a_piece> a(
-        parameters.a, tile.batch, tile.row, parameters.epilogue.m, k);
+        parameters.a, tile.batch, [&](int row) { return tile.row + row; }, parameters.epilogue.m,
+        k);
+    const auto column_of = [&](uint32 column) {
+      return tile.column + column / column_run * columns_of_a_turn(parameters.epilogue) +
+             column % column_run;
+    };
     DirectStream<typename Config::B, columns, Along, Config::b_k_major, b_piece> b(
-        parameters.weights[0], tile.batch, tile.column, parameters.epilogue.n, k);
+        parameters.weights[0], tile.batch, column_of, parameters.epilogue.n, k);
 #pragma unroll 1
     for (int left = end - begin; left > 0; left -= Along::extent, a.advance(), b.advance()) {
       const auto from_b = b.load(left);
       const auto from_a = a.load(left);
 #pragma unroll
       for (int slot = 0; slot < Along::slots; ++slot) {
-        for_each_sum([&](int row, int column) {
-          sums[row][column] =
-              multiply_add(from_a.value(row, slot), from_b.value(column, slot), sums[row][column]);
+        for_each_sum(sums, [&](Accumulator& sum, int row, int column) {
+          sum = multiply_add(from_a.value(row, slot), from_b.value(column, slot), sum);
         });
       }
     }
@@ -94,9 +118,7 @@ struct DirectGemm {
   static DEVICE void add_slices(Sums& sums) {
 #pragma unroll
     for (int mask = neighbours; mask < least(tile_threads, 32); mask *= 2) {
-      for_each_sum([&](int row, int column) {
-        sums[row][column] = add(sums[row][column], shuffled(sums[row][column], mask));
-      });
+      for_each_sum(sums, [&](Accumulator& sum, int, int) { sum = add(sum, shuffled(sum, mask)); });
     }
     if constexpr (tile_warps > 1) {
       const int warp = isa::thread_index() / 32, lane = isa::lane_index();
@@ -105,26 +127,28 @@ struct DirectGemm {
                ((warp * rows + row) * columns + column) * neighbours + lane;
       };
       if (lane < neighbours) {
-        for_each_sum([&](int row, int column) {
-          isa::store_shared(place(warp, row, column), sums[row][column]);
+        for_each_sum(sums, [&](Accumulator& sum, int row, int column) {
+          isa::store_shared(place(warp, row, column), sum);
         });
       }
       isa::sync_block();
       if (isa::thread_index() % tile_threads >= neighbours) return;
 #pragma unroll(rows > 1 ? 1 : 8)
       for (int other = warp + 1; other < warp + tile_warps; ++other) {
-        for_each_sum([&](int row, int column) {
-          sums[row][column] =
-              add(sums[row][column], isa::load_shared<Accumulator>(place(other, row, column)));
+        for_each_sum(sums, [&](Accumulator& sum, int row, int column) {
+          sum = add(sum, isa::load_shared<Accumulator>(place(other, row, column)));
         });
       }
     }
   }
 
   template <class Visit>
-  static DEVICE void for_each_sum(Visit visit) {
+  static DEVICE void for_each_sum(Sums& sums, Visit visit) {
 #pragma unroll
-    for (int i = 0; i < rows * columns; ++i) visit(i / columns, i % columns);
+    for (int i = 0; i < rows * columns; ++i) {
+      const int row = i / columns, column = i % columns;
+      visit(sums[row][column / column_run][column % column_run], row, column);
+    }
   }
 };
 

@@ -78,7 +78,9 @@ struct NarrowConv {
     for (int pixel = 0; pixel < pixels; ++pixel) {
       const int row = own.first_row - tile.row + pixel;
       if (pixel < own.length)
-        store_run(arithmetic, epilogue, tile, row, place * columns, sums[pixel]);
+        store_run(arithmetic, epilogue, tile, row, place * columns,
+                  epilogue.out.at(tile.out_batch, tile.row + row, tile.column + place * columns),
+                  sums[pixel]);
     }
   }
 

@@ -51,20 +51,23 @@ class DirectStream {
   };
 
   // Rows past the edge read the edge again, which is cheaper than a branch.
-  DEVICE DirectStream(const Matrix& matrix, Batch batch, int row, int all_rows, int k)
+  template <class RowOf>
+  DEVICE DirectStream(const Matrix& matrix, Batch batch, RowOf row_of, int all_rows, int k)
       : stride_(k_major ? sizeof(T) : matrix.column_stride) {
+    const char* top = matrix.corner(batch, 0, k);
 #pragma unroll
     for (int i = 0; i < rows / piece_rows; ++i)
-      lines_[i] = matrix.at(batch, least(row + i * piece_rows, all_rows - piece_rows), k);
+      lines_[i] =
+          top + least<uint32>(row_of(i * piece_rows), all_rows - piece_rows) * matrix.row_stride;
   }
 
-  // The runs that start `left` or more values of K further on are zeros.
+  // The runs that start `left` or more values of K further on are zeros. `left` is positive.
   DEVICE Fragment load(int left) const {
     Fragment fragment;
 #pragma unroll
     for (int slot = 0; slot < Along::slots; slot += piece_k) {
       const int k = Along::position(slot, 0);
-      if (k / Along::run * Along::run >= left) continue;
+      if (k >= Along::run && k / Along::run * Along::run >= left) continue;
 #pragma unroll
       for (int i = 0; i < rows / piece_rows; ++i)
         fragment.pieces[i][slot / piece_k].load(lines_[i] + k * stride_);

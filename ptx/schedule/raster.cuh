@@ -6,6 +6,15 @@
 
 namespace pycutlass {
 
+// `layer` counts the matrices, and each slice of K as one.
+DEVICE void set_batch_and_slice(Tile& tile, const Raster& raster, int layer) {
+  const int inner = raster.inner_batches.split(layer);
+  tile.out_batch = {inner, layer};
+  tile.k_begin = raster.slices.split(layer) * raster.slice_k;
+  tile.k_length = least(raster.slice_k, raster.k - tile.k_begin);
+  tile.batch = {inner, layer};
+}
+
 // Work items count clusters. The cluster's blocks are neighbours along M or along N.
 template <int tile_m, int tile_n, int cluster_m = 1, int cluster_n = 1>
 DEVICE Tile tile_of(const Raster& raster, int work_item, int rank = 0) {
@@ -19,11 +28,17 @@ DEVICE Tile tile_of(const Raster& raster, int work_item, int rank = 0) {
   tile.row = ((raster.strips_of_columns ? along : across) * cluster_m + rank % cluster_m) * tile_m;
   tile.column =
       ((raster.strips_of_columns ? across : along) * cluster_n + rank / cluster_m) * tile_n;
-  const int inner = raster.inner_batches.split(work_item);
-  tile.out_batch = {inner, work_item};
-  tile.k_begin = raster.slices.split(work_item) * raster.slice_k;
-  tile.k_length = least(raster.slice_k, raster.k - tile.k_begin);
-  tile.batch = {inner, work_item};
+  set_batch_and_slice(tile, raster, work_item);
+  return tile;
+}
+
+// The same, if each matrix is one strip: of all its columns, or else of all its rows.
+template <int tile_m, int tile_n, bool of_columns>
+DEVICE Tile tile_of_one_strip(const Raster& raster, int work_item) {
+  int along = raster.tiles.split(work_item);
+  const int across = raster.strip_width.split(along);
+  Tile tile{(of_columns ? along : across) * tile_m, (of_columns ? across : along) * tile_n};
+  set_batch_and_slice(tile, raster, work_item);
   return tile;
 }
 

@@ -11,8 +11,10 @@ from pycutlass.planning.spec import Spec
 from pycutlass.planning.tiling import DirectTiling
 
 _LEAST_THREADS = 256
+_LONE_THREADS = 128  # in a block whose tiles have one thread each
 _LOADED_REGISTERS = 40  # that a thread's loads in flight may fill
-_OTHER_REGISTERS = 40
+_OTHER_REGISTERS, _BARE_LONE_REGISTERS = 40, 24
+_FEWEST_REGISTERS = 64
 _MOST_MULTIPLIES = 256  # in one pass of the loop, unless a run is longer
 _LONE_DEPTH = 4  # a thread that has all of K is for a short one
 
@@ -49,7 +51,9 @@ class DirectSpec(Spec[DirectTiling]):
 
     @property
     def threads(self) -> int:
-        return max(self.tiling.threads, _LEAST_THREADS)
+        return (
+            _LONE_THREADS if self.tiling.threads == 1 else max(self.tiling.threads, _LEAST_THREADS)
+        )
 
     @property
     def tiles_per_block(self) -> int:
@@ -60,8 +64,10 @@ class DirectSpec(Spec[DirectTiling]):
         addresses = sum(2 * loads.rows for loads in self.loads)
         vectors = 8 * len(self.signature.inputs.vectors)
         working = max(self.depth * self._registers_for_each_k + addresses, vectors)
-        registers = self._sum_bytes // 4 + working + _OTHER_REGISTERS
-        return max(min(int(65536 // (registers * self.threads)), 4), 1)
+        is_lean = self.tiling.threads == self.run == 1 and self.signature.is_bare
+        other = _BARE_LONE_REGISTERS if is_lean else _OTHER_REGISTERS
+        registers = max(self._sum_bytes // 4 + working + other, _FEWEST_REGISTERS)
+        return max(int(65536 // (registers * self.threads)), 1)
 
     @property
     def band(self) -> tuple[int, int]:
@@ -103,9 +109,18 @@ class DirectSpec(Spec[DirectTiling]):
         )
         return max(power_of_two_within(most), self.run)
 
+    @cached_property
+    def column_run(self) -> int:
+        """Neighbouring columns that one thread takes: as few as leave its accesses wide."""
+        tiling, signature, b = self.tiling, self.signature, self.loads[1]
+        # Vectors and reductions take four neighbours at once.
+        if tiling.threads > 1 or signature.inputs.vectors or signature.outputs.reductions:
+            return tiling.thread_columns
+        return min(max(1 if b.k_major else b.piece, self._aligned_results), tiling.thread_columns)
+
     @property
     def store_run(self) -> int:
-        return min(self._aligned_results, self.tiling.thread_columns)
+        return min(self._aligned_results, self.column_run)
 
     @cached_property
     def kernel(self) -> Kernel:
@@ -124,6 +139,7 @@ class DirectSpec(Spec[DirectTiling]):
             "b_k_major": b.k_major,
             "a_piece": a.piece,
             "b_piece": b.piece,
+            "column_run": self.column_run,
             "store_run": self.store_run,
             "threads": self.threads,
             "blocks_per_sm": self.blocks_per_sm,

@@ -111,7 +111,7 @@ class _Builder:
             table = listing.table
         stored, merging = with_parts(stored, spec.band, self.scratch)
         self.steps += [
-            ProductStep(spec, part, slices, slice_k, choice.placed, table)
+            ProductStep(spec, part, slices, slice_k, choice.placed, table, bool(self.steps))
             for part in stored.parts()
         ]
         self.steps += merging

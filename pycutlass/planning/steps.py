@@ -21,6 +21,7 @@ class ProductStep:
     slice_k: int
     placed: bool = False
     tile_rows: View | None = None  # of a grouped product
+    follows_a_pass: bool = False
 
     @property
     def kernel(self) -> Kernel:

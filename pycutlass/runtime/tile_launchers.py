@@ -135,6 +135,9 @@ class ProductLauncher(_TileLauncher):
                 self._block.set_matrix(fields.scales.zero_points[index], zero_points)
         if window:
             self._block.set_window(window)
+        if isinstance(spec, MultistageSpec):
+            # Beside a pass or another call's finish, its blocks would pile up on the emptiest SMs.
+            self._starts_early = step.slices == 1 and not step.follows_a_pass
         if isinstance(spec, MultistageSpec) and any(spec.shifted):
             for field, operand in zip(fields.readable, (problem.a, problem.b), strict=True):
                 self._block.set_span(field, operand.view)

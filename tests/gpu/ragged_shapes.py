@@ -74,6 +74,8 @@ def cases():
     for kernel in DIRECT_KERNELS:
         yield Case(kernel, "int8", "uint8", **dense, epilogue="whole", odd_columns=True)
         yield Case(f"{kernel}_split2", "float16", "float16", "float16")
+    for dtype in ("float16", "float64", "complex64"):
+        yield Case(DIRECT_KERNELS[0], *[dtype] * 3, **dense, odd_columns=True)
 
 
 def run_layers(driver, allocate):

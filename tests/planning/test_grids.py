@@ -6,6 +6,7 @@ from support import assert_equal, operands, product
 
 from pycutlass import gemm
 from pycutlass.planning.placement import order_of_places
+from pycutlass.planning.steps import ProductStep
 from pycutlass.planning.strips import Strips, cut_strips
 from pycutlass.runtime.executable import launcher_for
 
@@ -50,6 +51,21 @@ def test_only_a_placed_kernel_trades_places_and_waits_for_an_idle_gpu(placed):
     assert packed.launch == (not placed)
     assert placement.is_used == placed
     assert len(set(placement.places)) == (128 if placed else 1)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "k", "starts_early"),
+    [
+        ("mma_128x128x128_warp64x64", 4096, True),
+        ("mma_128x128x128_warp64x64_split2", 4096, False),
+        ("mma_128x128x128_warp64x64", 4097, False),  # after a repack
+        ("wgmma_64x64x256_solo_split2", 4097, True),
+    ],
+)
+def test_blocks_that_could_pile_up_on_a_few_sms_do_not_start_early(kernel, k, starts_early):
+    steps = planned_for("sm_90a", "int8", 512, 512, k, kernel=kernel)[1].steps
+    (step,) = (each for each in steps if isinstance(each, ProductStep))
+    assert launcher_for(step, Card()).pack().launch == starts_early
 
 
 def test_every_place_is_taken_once(random):
