@@ -1,9 +1,10 @@
-"""Times a few contenders on one product, quickly, and on a GPU that other processes may be using.
+"""Times contenders on one product, quickly, and on a GPU that processes take turns at.
 
-With so few contenders, their operands would stay in L2, so it is flushed as `bench`'s would be.
+With so few calls, their operands would stay in L2, so it is flushed as `bench`'s would be.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 
 import torch
@@ -15,19 +16,23 @@ from pycutlass.bench.spacer import MOST_SPACED_ROWS
 from pycutlass.bench.workload import Workload
 
 MOST_CALLS = 12
-_ROUNDS = 5
-_LEAD_CYCLES = 200_000  # hide the host's launches from the clock
+_ROUNDS = 4
+_LEAD_CYCLES = 80_000  # hide the host's launches from the clock
 
 Contender = Callable[[OperandSet], object]
 Queue = Callable[[], object]
 
 
 class FlushingStopwatch:
-    def __init__(self, rig: Rig) -> None:
-        self._rig, self._spacer = rig, rig.spacer
+    def __init__(self, rig: Rig, turn: AbstractContextManager[object]) -> None:
+        self._rig, self._spacer, self._turn = rig, rig.spacer, turn
         self._ballast = torch.zeros(rig.driver.info.l2_bytes // 2, device="cuda")
         for load in (self._ballast.sum, self._ballast.zero_, self._spacer, self._wait):
             load()
+        rig.wait()
+
+    def measure_overheads(self) -> None:
+        """Once, before anything is timed."""
         pairs = [(self._wait, partial(self._spacers, count)) for count in SPACER_COUNTS]
         self._overheads = Overheads.of(*self._least(pairs, 20 * _ROUNDS))
 
@@ -51,8 +56,6 @@ class FlushingStopwatch:
                 contender(sets[index % len(sets)])
                 self._spacers(is_spaced)
 
-        for contender in contenders:
-            contender(sets[-1])  # loading cannot be captured
         times = self._least([(partial(lead, it), partial(timed, it)) for it in contenders], _ROUNDS)
         return [self._overheads.one_call(time, calls, is_spaced) for time in times]
 
@@ -66,14 +69,20 @@ class FlushingStopwatch:
     def _least(self, pairs: Sequence[tuple[Queue, Queue]], rounds: int) -> list[float]:
         """The time of each pair's second, which other work on the GPU can only lengthen."""
         graphs = [[*map(self._rig.timer.capture, pair)] for pair in pairs]
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        samples: list[list[float]] = [[] for _ in pairs]
-        for _ in range(rounds):
-            for (lead, timed), times in zip(graphs, samples, strict=True):
-                lead()
-                start.record()
-                timed()
-                end.record()
-                end.synchronize()
-                times.append(1e3 * start.elapsed_time(end))
-        return [*map(min, samples)]
+        samples = [[_events() for _ in pairs] for _ in range(rounds)]
+        with self._turn:
+            for events in samples:
+                for (lead, timed), (start, end) in zip(graphs, events, strict=True):
+                    lead()
+                    start.record()
+                    timed()
+                    end.record()
+            self._rig.wait()
+        return [
+            1e3 * min(start.elapsed_time(end) for start, end in own)
+            for own in zip(*samples, strict=True)
+        ]
+
+
+def _events() -> tuple[torch.cuda.Event, torch.cuda.Event]:
+    return torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)

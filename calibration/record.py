@@ -2,8 +2,8 @@
 
 python -m calibration.record TIMINGS [KIND...]
 
-With kinds, such as w4a16 or suite:bf16, only those are timed. Two kinds have files of their own:
-`any` is work of any type and shape, and `few-rows` has narrow weights.
+With kinds, such as w4a16 or suite:bf16, only those are timed. The kind `few-rows`, of narrow
+weights, has a file of its own.
 """
 
 import sys
@@ -13,20 +13,17 @@ from random import Random
 
 from calibration.stopwatch import Stopwatch
 from calibration.timings import Timings, write_timings
-from calibration.workloads import Work, drawn, of_any_shape, of_few_rows, of_suites
+from calibration.workloads import Work, drawn, of_few_rows, of_suites
 from pycutlass.bench.operands import Pools
 from pycutlass.bench.ours import Planner
 from pycutlass.bench.rig import open_rig
 from pycutlass.model.device import DeviceInfo
-from pycutlass.planning.catalog import DEFAULT_TILINGS, OFFERED_TILINGS, TILED
-from pycutlass.planning.choose import choose, estimates, rank
-from pycutlass.planning.tiling import DirectTiling, MultistageTiling, WgmmaTiling
+from pycutlass.planning.catalog import DEFAULT_TILINGS, TILED
+from pycutlass.planning.choose import choose, rank
 from pycutlass.runtime.compiling import precompile
 from pycutlass.runtime.devices import cuda_driver
 
 _LIKELIEST, _OTHERS, _OF_MMA = 16, 8, 4
-_OF_EACH_KIND = {DirectTiling: (6, 4), MultistageTiling: (9, 4), WgmmaTiling: (2, 1)}
-_HOPELESS = 3  # times the least estimate
 
 
 def kernels_to_time(work: Work, card: DeviceInfo, random: Random) -> list[str]:
@@ -44,28 +41,8 @@ def kernels_to_time(work: Work, card: DeviceInfo, random: Random) -> list[str]:
     return list(dict.fromkeys(choice.name for choice in choices if choice.tiling in TILED))
 
 
-def kernels_of_each_kind(work: Work, card: DeviceInfo, random: Random) -> list[str]:
-    """Direct, multistage and wgmma kernels are priced apart, so the likeliest of each are timed."""
-    priced = estimates(work.problem, card)
-    slowest = _HOPELESS * min(priced.values())
-    choices = [choose(work.problem, card, None)]
-    for kind, (likeliest, others) in _OF_EACH_KIND.items():
-        own = [
-            choice
-            for choice, time in priced.items()
-            if isinstance(choice.tiling, kind)
-            and choice.tiling in OFFERED_TILINGS
-            and time < slowest
-        ]
-        rest = own[likeliest : 5 * likeliest]
-        choices += own[:likeliest] + random.sample(rest, min(others, len(rest)))
-    return list(dict.fromkeys(choice.name for choice in choices))
-
-
 def plan_for(kinds: Sequence[str], card: DeviceInfo) -> dict[Work, list[str]]:
     random = Random(0)
-    if "any" in kinds:
-        return {work: kernels_of_each_kind(work, card, random) for work in of_any_shape()}
     if "few-rows" in kinds:
         return {work: kernels_to_time(work, card, random) for work in of_few_rows()}
     wanted = [work for work in (*of_suites(), *drawn(0)) if work.kind in kinds or not kinds]

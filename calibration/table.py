@@ -11,7 +11,8 @@ from pycutlass.model.device import DeviceInfo
 from pycutlass.planning.catalog import OFFERED_TILINGS, parse_choice, spec_of
 from pycutlass.planning.choose import as_multiplied, multiplied
 from pycutlass.planning.cost.constants import Constants
-from pycutlass.planning.cost.direct import direct_microseconds, direct_traits_of
+from pycutlass.planning.cost.direct import direct_microseconds
+from pycutlass.planning.cost.direct_traits import direct_traits_of
 from pycutlass.planning.cost.model import cover_of, microseconds, pass_microseconds
 from pycutlass.planning.cost.traits import Array, Traits, traits_of
 from pycutlass.planning.direct import DirectSpec

@@ -21,6 +21,9 @@ class Timings(NamedTuple):
     work: Work
     microseconds: dict[str, float]  # by kernel name
 
+    def of_ours(self) -> "Timings":
+        return Timings(self.work, {k: t for k, t in self.microseconds.items() if k != PYTORCH})
+
 
 def read_timings(path: Path = RECORDED) -> tuple[DeviceInfo, list[Timings]]:
     with gzip.open(path, "rt") as file:

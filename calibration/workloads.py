@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 from math import exp, log
 from random import Random
 from typing import Any, NamedTuple
@@ -60,7 +59,7 @@ _DRAWS = {
     **{"float32": 30, "float64": 20, "conv": 110, "conv-f16": 30, "grouped": 90},
     **{"w4a16": 220, "w8a16": 70, "block-fp8": 110, "grouped-block-fp8": 20},
 }
-_ANY_DRAWS, _ALIGNED_DRAWS = 600, 200
+_MOST_SHARED_BYTES = 2**29
 # A transformer's width, the outputs of its fused Q, K and V, and its MLP's hidden size.
 _MODELS = (
     *((768, 2304, 3072), (1024, 3072, 4096), (1536, 2048, 8960), (2048, 3072, 8192)),
@@ -133,16 +132,24 @@ def of_suites() -> Iterator[Work]:
             yield from (Work(f"suite:{name}", (place,)) for place in range(len(cases)))
 
 
-def of_any_shape() -> Iterator[Work]:
-    """Drawn as the sweep's are, with another seed; and the suites of such shapes."""
+def of_the_sweep(seed: int, problems: int) -> Iterator[Work]:
+    """Those of so many draws that leave room on the card for other processes."""
+    return (any_work(c, 1) for c in sweep(seed, problems) if c.matrix_bytes <= _MOST_SHARED_BYTES)
+
+
+def of_any_shape(seed: int, problems: int) -> Iterator[Work]:
+    """Drawn as the sweep's are; and the suites of such shapes."""
     for name in ("thin", "tiny-batch", "complex128"):
         yield from (Work(f"suite:{name}", (place,)) for place in range(len(SUITES[name])))
-    for case in sweep(seed=1, problems=_ANY_DRAWS):
-        yield any_work(case, 1)
-    # The sweep seldom draws sides that TMA can read, which most real work has.
-    wide = (case for case in sweep(seed=2, problems=10**4) if min(case.m, case.n, case.k) > 8)
-    for case in islice(wide, _ALIGNED_DRAWS):
-        yield any_work(case, 16)
+    for place, case in enumerate(sweep(seed, problems)):
+        # The sweep seldom draws sides that TMA can read, which most real work has.
+        is_aligned = place % 3 == 0 and min(case.m, case.n, case.k) > 8
+        work = any_work(case, 16 if is_aligned else 1)
+        # There is less to compile with one type of 16 bits, and with few draws of 8 bits.
+        if case.matrix_bytes <= _MOST_SHARED_BYTES and (
+            case.a.dtype.itemsize > 1 or place % 4 == 0
+        ):
+            yield work._replace(kind=work.kind.replace("bfloat16", "float16"))
 
 
 def of_few_rows() -> Iterator[Work]:

@@ -8,7 +8,8 @@ from pycutlass.model.device import DeviceInfo
 from pycutlass.planning.candidates import Candidate, Candidates
 from pycutlass.planning.catalog import DIRECT_TILINGS, spec_of
 from pycutlass.planning.cost.constants import FITTED
-from pycutlass.planning.cost.direct import direct_microseconds, direct_slices, direct_traits_of
+from pycutlass.planning.cost.direct import direct_microseconds, direct_slices
+from pycutlass.planning.cost.direct_traits import direct_traits_of
 from pycutlass.planning.cost.traits import Array
 from pycutlass.planning.direct import DirectSpec
 from pycutlass.planning.geometry import Geometry

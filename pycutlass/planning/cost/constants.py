@@ -61,15 +61,18 @@ class Constants(NamedTuple):
     lone_warp: float = 0.35  # the stalls of a scheduler's only warp, over its work
 
     # Those of a direct kernel:
-    direct_launch: float = 1.54  # microseconds
-    direct_latency: float = 687.0  # cycles for a thread's loads to arrive
-    direct_start: float = 111.0  # instructions to find a tile and its addresses
-    direct_instruction: float = 1.78  # a scheduler's cycles for each
-    direct_serial: float = 3.4  # a thread's own cycles for each
-    direct_widening: float = 0.768  # instructions to widen a narrow float
-    direct_l1: float = 0.497  # cycles for each line that a load touches
-    direct_l2: float = 3.76  # cycles for each line that a block loads
-    direct_sector: float = 1.73  # cycles for each sector that a store touches
+    direct_launch: float = 1.51  # microseconds
+    direct_latency: float = 436.0  # cycles for a thread's loads to arrive
+    direct_start: float = 60.0  # instructions to find a tile and its addresses
+    direct_row: float = 6.0  # instructions more for each row of results
+    direct_widening: float = 1.41  # instructions to widen a narrow float
+    direct_instruction: float = 0.784  # a scheduler's cycles for each instruction
+    direct_serial: float = 1.54  # a thread's own cycles for each
+    direct_l1: float = 0.41  # cycles for each line that a load touches
+    direct_l2: float = 1.31  # cycles for each request that a load sends there
+    direct_store_line: float = 2.17  # cycles for each line that a store touches
+    direct_store_sector: float = 0.404  # and for each sector
+    direct_scatter: float = 1.93  # what memory takes more, for loads that use a part of each line
 
 
 FITTED = Constants()
