@@ -1,6 +1,8 @@
 """Fits the cost model's constants to recorded timings, and writes them into its source.
 
-python -m calibration.fit [TIMINGS [TIMINGS_OF_ANY_SHAPE [TIMINGS_OF_FEW_ROWS]]]
+python -m calibration.fit [--any-shape] [TIMINGS [TIMINGS_OF_ANY_SHAPE [TIMINGS_OF_FEW_ROWS]]]
+
+With --any-shape, the constants of wgmma and of narrow weights stay, and so do models' kernels.
 """
 
 import re
@@ -18,10 +20,12 @@ from pycutlass.planning.cost import constants
 from pycutlass.planning.cost.constants import FITTED, Constants
 from pycutlass.planning.cost.traits import Array
 
+_FLAG = "--any-shape"
 _NEAR_THE_BEST = 0.25  # the loss at which a timing's weight has fallen to 1 / e
 _SHARED_ERROR = 0.75  # how much is forgiven of an error that all of one work's kernels share
 _NOISE = 0.03
 _TIE = 0.012  # estimates this close are nearly as likely to be picked
+_CLIFF = 4  # what the square of a pick's loss counts for, beside the loss
 
 
 def fit(tables: Sequence[Table], start: Constants, names: Sequence[str]) -> Constants:
@@ -47,7 +51,8 @@ def _errors(table: Table, estimated: Array) -> Array:
 
 
 def _error_and_loss(table: Table, estimated: Array) -> float:
-    loss = table.means(table.losses, np.exp(-table.above_best(estimated) / _TIE))
+    losses = table.losses * (1 + _CLIFF * table.losses)
+    loss = table.means(losses, np.exp(-table.above_best(estimated) / _TIE))
     return float(np.hypot(_errors(table, estimated), _NOISE).mean() + loss.mean())
 
 
@@ -67,21 +72,22 @@ def _of_wgmma(timings: Timings) -> Timings:
 def _tables(path: Path) -> dict[str, Table]:
     card, timings = read_timings(path)
     parts = defaultdict(list)
-    for each in timings:
+    for each in map(Timings.of_ours, timings):
         is_narrow = each.work.kind in ("w4a16", "w8a16")
         parts["suites" if each.work.suite else "narrow" if is_narrow else "drawn"].append(each)
     parts["wgmma"] = [each for each in map(_of_wgmma, parts["drawn"]) if each.microseconds]
     return {name: Table(card, part) for name, part in parts.items() if part}
 
 
-def main(*given: Path) -> None:
+def main(given: Sequence[Path], only_any_shape: bool) -> None:
     paths = (*given, *(RECORDED, RECORDED_ANY, RECORDED_FEW_ROWS)[len(given) :])
     layers, any_shape, few_rows = files = [*map(_tables, paths)]
-    names = FITTED._fields
+    fitted, names = FITTED, FITTED._fields
     narrow, others = names.index("narrow_access"), names.index("pass_launch")
     # Narrow weights and odd shapes have kernels of their own, which must not bend wgmma's fit.
-    fitted = fit([layers["wgmma"]], FITTED, names[:narrow])
-    fitted = fit([few_rows["narrow"], layers["narrow"]], fitted, names[narrow:others])
+    if not only_any_shape:
+        fitted = fit([layers["wgmma"]], fitted, names[:narrow])
+        fitted = fit([few_rows["narrow"], layers["narrow"]], fitted, names[narrow:others])
     fitted = fit([any_shape["drawn"], layers["drawn"]], fitted, names[others:])
     write_constants(fitted)
     for source, tables in zip(paths, files, strict=True):
@@ -94,4 +100,5 @@ def main(*given: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    arguments = sys.argv[1:]
+    main([Path(each) for each in arguments if each != _FLAG], _FLAG in arguments)

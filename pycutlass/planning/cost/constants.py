@@ -38,41 +38,42 @@ class Constants(NamedTuple):
 
     # Those of the kernels for narrow weights:
     narrow_access: float = 1.22  # cycles for a warp to copy a line, or to read it from the ring
-    narrow_read: float = 1.42  # as multistage_read
+    narrow_read: float = 1.42  # as plain_read
     sliced_conversion: float = 1.52  # what a sliced kernel's warps take, over their instructions
 
     # The rest are fitted to work of any shape. Those of the passes around a product:
-    pass_launch: float = 0.996  # microseconds
-    repack: float = 0.977  # what one takes, over the time that memory would need
-    complex_pass: float = 7.09  # the same, for the passes that make a complex product real
-    turned_patch: float = 0.00594  # microseconds to transpose 128 values of 128 bytes of rows
-    shifted_subtile: float = 648.0  # cycles more to store one at an unaligned address
+    pass_launch: float = 1.11  # microseconds
+    complex_pass: float = 5.43  # what those that make a product real take, over memory's time
+    turned_patch: float = 0.00379  # microseconds to transpose 128 values of 128 bytes of rows
 
-    # Those of a multistage kernel, unless it has a narrow weight:
-    multistage_launch: float = 1.34  # microseconds
-    multistage_tile: float = 1230.0  # cycles to find a tile, fill the ring and start the epilogue
-    warp_access: float = 0.606  # cycles for a warp to copy a line, or to read it from shared memory
-    multistage_read: float = 1.04  # what its loads take from memory, over TMA's
-    narrow_copy: float = 0.951  # cycles for each further copy that an unaligned line takes
-    shift: float = 2.54  # cycles for each line that comes through registers
-    widening: float = 1.41  # cycles for each line of float8 that a warp turns into float16
-    fma: float = 1.09  # what the ordinary cores take, over their nominal time
-    parts: float = 1.03  # the same for float32's parts
-    lone_warp: float = 0.35  # the stalls of a scheduler's only warp, over its work
+    # Those of awkward sizes:
+    shifted_subtile: float = 668.0  # cycles more to store one at an unaligned address
+    short_line: float = 3.69  # cycles for TMA to fetch a line that is under half full
+    straddling: float = 0.914  # requests more for a line that lies across two of L2's
+
+    # Those of kernels whose threads do their own loads, unless they have a narrow weight:
+    plain_launch: float = 1.04  # microseconds
+    plain_read: float = 1.05  # what those loads take from memory, over TMA's
+    widening: float = 1.76  # cycles for a warp to widen a line of narrow values
+
+    # Those of a multistage kernel:
+    multistage_tile: float = 1440.0  # cycles to find a tile, fill the ring and start the epilogue
+    multistage_write: float = 1.56  # as `write`
+    warp_access: float = 0.458  # cycles for a warp to copy a line, or to read it from shared memory
+    narrow_copy: float = 1.11  # cycles for each further copy that an unaligned line takes
+    shift: float = 5.15  # cycles for each line that comes through registers
+    float64_mma: float = 0.69  # the share of the tensor cores' time in float64 that hides no loads
+    lone_warp: float = 0.439  # the stalls of a scheduler's only warp, over its work
 
     # Those of a direct kernel:
-    direct_launch: float = 1.51  # microseconds
-    direct_latency: float = 436.0  # cycles for a thread's loads to arrive
-    direct_start: float = 60.0  # instructions to find a tile and its addresses
-    direct_row: float = 6.0  # instructions more for each row of results
-    direct_widening: float = 1.41  # instructions to widen a narrow float
-    direct_instruction: float = 0.784  # a scheduler's cycles for each instruction
-    direct_serial: float = 1.54  # a thread's own cycles for each
-    direct_l1: float = 0.41  # cycles for each line that a load touches
-    direct_l2: float = 1.31  # cycles for each request that a load sends there
-    direct_store_line: float = 2.17  # cycles for each line that a store touches
-    direct_store_sector: float = 0.404  # and for each sector
-    direct_scatter: float = 1.93  # what memory takes more, for loads that use a part of each line
+    direct_latency: float = 505.0  # cycles for a thread's loads to arrive
+    direct_start: float = 188.0  # instructions to find a tile and its addresses
+    direct_instruction: float = 0.606  # a scheduler's cycles for each instruction
+    direct_serial: float = 1.67  # a thread's own cycles for each
+    direct_overlap: float = 0.434  # the share of one wave's waiting that overlaps another's work
+    direct_l1: float = 0.407  # cycles for each line that a load touches
+    direct_l2: float = 1.13  # cycles for each request that a load sends there
+    direct_store: float = 1.4  # cycles for each line that a store touches, and again to fill it
 
 
 FITTED = Constants()

@@ -5,7 +5,7 @@ import numpy as np
 from pycutlass.model.device import DeviceInfo
 from pycutlass.planning.catalog import MOST_SLICES
 from pycutlass.planning.cost.constants import Constants
-from pycutlass.planning.cost.direct_accesses import Reach, loads_of, patch_of, store_cycles
+from pycutlass.planning.cost.direct_accesses import Reach, loads_of, patch_of, stored_lines
 from pycutlass.planning.cost.direct_traits import DirectTraits, Side
 from pycutlass.planning.cost.model import finish_microseconds, slowest
 from pycutlass.planning.cost.traits import SCHEDULERS, Array
@@ -58,24 +58,25 @@ def direct_microseconds(
     open_bytes = (from_a.open_bytes + from_b.open_bytes) * np.minimum(blocks, kernel.blocks_per_sm)
     dropped = 1 - device.shared_bytes / np.maximum(open_bytes, device.shared_bytes)
     requests = sum(each.requests(warps, dropped) for each in loads)
-    l2 = requests * c.direct_l2 + warps * store_cycles(c, kernel, warp, rows, columns)
+    l2 = requests * c.direct_l2 + warps * stored_lines(kernel, warp, rows, columns) * c.direct_store
     l1 = warps * (from_a.l1_cycles + from_b.l1_cycles) * c.direct_l1
 
     passes = np.ceil(k_bytes / kernel.pass_bytes)
-    each_pass = kernel.pass_instructions + c.direct_widening * kernel.pass_widenings
-    ending = kernel.end_instructions + c.direct_row * np.minimum(kernel.rows, rows)
-    instructions = c.direct_start + passes * each_pass + ending
+    each_pass = kernel.pass_instructions + c.widening * kernel.pass_widenings
+    instructions = c.direct_start + passes * each_pass + kernel.end_instructions
     issuing = warps * instructions * (c.direct_instruction / SCHEDULERS)
     serial = passes * c.direct_latency + instructions * c.direct_serial
-    cycles = blocks * slowest(1, issuing, l1, l2) + np.ceil(blocks / kernel.blocks_per_sm) * serial
+    busy = blocks * slowest(1, issuing, l1, l2)
+    waiting = (np.ceil(blocks / kernel.blocks_per_sm) - 1) * serial  # in the later waves
+    cycles = serial + busy + waiting
+    cycles = cycles - c.direct_overlap * (busy + waiting - slowest(1, busy, waiting))
 
     rate = device.memory_bytes_per_microsecond
     times = m * (layer.a_row_bytes / rate), layer.weight_bytes / rate
     a_time, b_time = np.where(kernel.swapped, *times[::-1]), np.where(kernel.swapped, *times)
     # Each column of tiles reads all of its matrix's A again.
     is_evicted = (rows * layer.k_bytes > device.l2_bytes / 2) & (kernel.threads_along_k > 1)
-    reading = a_time * np.where(is_evicted, across, 1) * (1 + c.direct_scatter * from_a.scatter)
-    reading = reading + b_time * (1 + c.direct_scatter * from_b.scatter)
+    reading = (a_time * np.where(is_evicted, across, 1) + b_time) * c.plain_read
     stored = m * layer.n * layer.matrices * kernel.result_bytes
     moving = reading + stored * (c.write / rate)
     working = moving * slowest(2, cycles / c.clock / moving, 1)
@@ -84,5 +85,5 @@ def direct_microseconds(
     repacking = a.repacked * (c.pass_launch + 2 * a_time) + b.repacked * (
         c.pass_launch + 2 * b_time
     )
-    total = c.direct_launch + repacking + working + finishing
+    total = c.plain_launch + repacking + working + finishing
     return np.where(items < _MOST_TILES, total, np.inf)

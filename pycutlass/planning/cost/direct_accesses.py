@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pycutlass.planning.cost.constants import Constants
 from pycutlass.planning.cost.direct_traits import DirectTraits, Side
 from pycutlass.planning.cost.traits import LINE_BYTES, Array
 
@@ -36,7 +35,6 @@ class Loads(NamedTuple):
     lines: Array  # that a warp's loads touch
     first_requests: Array  # that bring each of a block's sectors once
     open_bytes: Array  # of the lines along K that a block is partway through
-    scatter: Array  # lines for each sector of one load, beyond the least
 
     def requests(self, warps: Array, dropped: Array) -> Array:
         """A block's, to L2, if L1 drops that share of the open lines."""
@@ -78,20 +76,21 @@ def loads_of(
     loads = side.loads * np.maximum(slice_bytes, run * kernel.threads_along_k) / kernel.pass_bytes
     # Rows that share sectors with the block's own come along with them.
     fetched = np.maximum(reach.block_rows, (1 - k_major) * _SECTOR_BYTES / size)
-    rows, scatter = block.matrices * np.minimum(fetched, reach.all_rows), lines / sectors
+    rows = block.matrices * np.minimum(fetched, reach.all_rows)
+    # L1 serves a wide load to a half or a quarter of the warp at a time.
+    turns = np.maximum(side.load_bytes * (32 / LINE_BYTES), 1)
+    apart = np.minimum(along_k, 32 / turns / kernel.threads_along_n)
+    lines_in_a_turn = np.minimum(apart, 1 + (apart - 1) * run * reach.all_rows / LINE_BYTES)
     return Loads(
-        loads * np.maximum(lines, side.load_bytes * (32 / LINE_BYTES)),
+        loads * np.maximum(lines, turns * np.maximum((1 - k_major) * lines_in_a_turn, 1)),
         loads * lines,
-        rows * slice_bytes / _SECTOR_BYTES * scatter,
+        rows * slice_bytes / _SECTOR_BYTES * (lines / sectors),
         rows * k_major * np.minimum(slice_bytes, LINE_BYTES),
-        scatter - _SECTOR_BYTES / LINE_BYTES,
     )
 
 
-def store_cycles(
-    c: Constants, kernel: DirectTraits, warp: Patch, rows: Array, columns: Array
-) -> Array:
-    """For one warp, whose `across` counts lanes."""
+def stored_lines(kernel: DirectTraits, warp: Patch, rows: Array, columns: Array) -> Array:
+    """Those that a warp touches, and as many more as it fills. Its `across` counts lanes."""
     size, by_rows = kernel.result_bytes, kernel.stores_rows
     width, height = size * kernel.column_run, size * kernel.rows
     lines, sectors = _touched(
@@ -105,7 +104,9 @@ def store_cycles(
     in_a_row = np.ceil(np.minimum(kernel.thread_columns, columns) / kernel.store_run)
     merged = np.where(by_rows * (lines < _MOST_MERGED_LINES), np.cbrt(in_a_row), 1)
     stores = np.minimum(kernel.rows, rows) * in_a_row * np.minimum(32 / kernel.tile_threads, 1)
-    return stores / merged * (lines * c.direct_store_line + sectors * c.direct_store_sector)
+    # Down a column, each store leaves its sectors partly written, and L2 takes those one by one.
+    filled = sectors * np.where(by_rows, _SECTOR_BYTES / LINE_BYTES, 1)
+    return stores / merged * (lines + filled)
 
 
 def _touched(*axes: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -68,7 +68,7 @@ def direct_traits_of(spec: DirectSpec, swapped: bool) -> tuple[float, ...]:
         arithmetic + loading + 2 * values,
         spec.depth * values * _WIDENINGS.get(signature.dtype, 0),
         results
-        * (2 * log2(tiling.threads_along_k) * max(size // 4, 1) + 4 + signature.own_instructions)
+        * (3 * log2(tiling.threads_along_k) * max(size // 4, 1) + 7 + signature.own_instructions)
         + 40 * len(signature.inputs.vectors),
         spec.store_run,
         stored_bytes(spec),

@@ -21,6 +21,9 @@ class Cover(NamedTuple):
     doubt: Array  # how many more or fewer there may be
     a_lines: Array  # that a block loads in a step
     b_lines: Array
+    straddling: Array  # the share of those that lie across two of L2's
+    short_lines: Array  # that TMA fetches in a step, and are under half full
+    fill: Array  # the share of a tile that has results
 
 
 def cover_of(kernel: Traits, layer: Geometry, m: Array) -> Cover:
@@ -33,12 +36,30 @@ def cover_of(kernel: Traits, layer: Geometry, m: Array) -> Cover:
     )
     across = np.ceil(columns / (kernel.columns * kernel.cluster_n))
     down = rows / (kernel.rows * kernel.cluster_m)
+    fill = np.minimum(rows / kernel.rows, 1) * np.minimum(columns / kernel.columns, 1)
+    shares = *_awkward_lines(kernel, layer, lines, (rows, columns)), fill
     if not layer.is_grouped:
-        return Cover(np.ceil(down) * across * layer.matrices, 0, *lines)
+        return Cover(np.ceil(down) * across * layer.matrices, 0, *lines, *shares)
     # The groups' sizes are on the device. They are taken to be anything up to twice their mean.
     groups, most = np.minimum(layer.matrices, m), np.ceil(2 * down)
     mean_down = most - most * (most - 1) / (4 * down)
-    return Cover(groups * mean_down * across, np.sqrt(groups) * across / 4, *lines)
+    return Cover(groups * mean_down * across, np.sqrt(groups) * across / 4, *lines, *shares)
+
+
+def _awkward_lines(
+    kernel: Traits, layer: Geometry, lines: tuple[Array, Array], sides: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    """Cover's `straddling` and `short_lines`, if the operands are dense."""
+    straddling = short = 0
+    for own, size, side in zip(lines, (kernel.across_a, kernel.across_b), sides, strict=True):
+        pitch = np.where(size > 0, size * side, layer.k_bytes)
+        wide = np.maximum(pitch / LINE_BYTES, 1)
+        straddling = straddling + own * (wide > np.floor(wide))
+        fetched = np.where(size > 0, LINE_BYTES / np.maximum(size, 1), own)
+        short = short + fetched * (pitch < LINE_BYTES / 2)
+    # Clusters show no such cost. Windows and narrow weights have other pitches.
+    pays = kernel.cluster_m * kernel.cluster_n + kernel.pixel_requests + kernel.convert_cycles == 1
+    return straddling / sum(lines) * pays, short * kernel.is_specialised
 
 
 def microseconds(
@@ -58,8 +79,9 @@ def microseconds(
     together = np.minimum(kernel.blocks_per_sm, waves)
 
     steps = np.ceil(layer.k_bytes / kernel.k_bytes / slices) * (kernel.k_bytes / LINE_BYTES)
-    mainloop = steps * _step_cycles(c, kernel, cover, busy, together) / c.clock
-    epilogue = _epilogue_cycles(c, kernel) / c.clock
+    step = _step_cycles(c, kernel, cover, busy, together)
+    mainloop = steps * (step + c.short_line * cover.short_lines) / c.clock
+    epilogue = _epilogue_cycles(c, kernel, cover.fill) / c.clock
     alternating = np.maximum(mainloop + c.tile / c.clock, (mainloop + epilogue) / 2)
     each_wave = np.where(kernel.overlaps_stores, alternating, mainloop + epilogue / together)
     computing = (waves - 1) * each_wave + mainloop + epilogue
@@ -72,12 +94,13 @@ def microseconds(
     else:
         results = results * layer.matrices
     stored = results * kernel.result_bytes
-    reading = np.where(kernel.is_multistage, c.multistage_read, kernel.growth)
+    reading = np.where(kernel.is_multistage, c.plain_read, kernel.growth)
     reading = np.where(kernel.convert_cycles > 0, c.narrow_read, reading)
-    moving = (a_time + b_time) * reading + stored * (c.write / rate) + epilogue
+    writing = _either(kernel.is_multistage, c.multistage_write, c.write)
+    moving = (a_time + b_time) * reading + stored * writing / rate + epilogue
 
-    # wgmma's `finish` was fitted with its few slices in it.
-    finishing = (slices > 1) * finish_microseconds(c, stored, slices, kernel.is_multistage)
+    # wgmma's `finish` was fitted with two rounds of slices in it.
+    finishing = (slices > 1) * finish_microseconds(c, stored, slices, 2 - 2 * kernel.is_multistage)
     repacking = kernel.repacks_a * _repacking(
         c, kernel, layer, a_time * rate, m, kernel.turns_a, rate
     )
@@ -85,7 +108,7 @@ def microseconds(
         c, kernel, layer, b_time * rate, layer.n, kernel.turns_b, rate
     )
     starting = (
-        _either(kernel.is_multistage, c.multistage_launch, c.launch)
+        _either(kernel.is_multistage, c.plain_launch, c.launch)
         + c.placed_launch * kernel.placed
         + kernel.gathers * (c.direct_latency / c.clock)
     )
@@ -107,14 +130,13 @@ def _repacking(
     down = np.maximum(rows * turns / LINE_BYTES, turns > 0)
     across = np.ceil(layer.k_bytes / (128 * np.maximum(turns, 1)))
     patches = size / layer.k_bytes / rows * down * across
-    return c.pass_launch + slowest(
-        1, (size + kernel.growth * padded) * (c.repack / rate), c.turned_patch * patches
-    )
+    moving = (size + kernel.growth * padded) / rate
+    return c.pass_launch + slowest(1, moving, c.turned_patch * patches)
 
 
-def finish_microseconds(c: Constants, stored: Array, slices: Array, waits: Array = 1) -> Array:
-    """It fetches a few slices' sums at a time, and `waits` says whether that counts."""
-    rounds = np.ceil(slices / SLICES_AT_ONCE) * waits
+def finish_microseconds(c: Constants, stored: Array, slices: Array, free: Array = 0) -> Array:
+    """It fetches a few slices' sums in each round, of which the first `free` do not count."""
+    rounds = np.maximum(np.ceil(slices / SLICES_AT_ONCE) - free, 0)
     return c.finish + rounds * (c.latency / 4 / c.clock) + stored * slices * (c.partial_sums / 1e6)
 
 
@@ -132,13 +154,13 @@ def _step_cycles(c: Constants, kernel: Traits, cover: Cover, busy: Array, togeth
     shares = kernel.cluster_m * kernel.cluster_n
     merged = 1 - c.placed_saving * kernel.placed / np.sqrt(shares)
     requests = (cover.a_lines / kernel.cluster_n + cover.b_lines / kernel.cluster_m) * merged * busy
+    requests = requests * (1 + c.straddling * cover.straddling)
     pixels = cover.a_lines * (c.pixel * kernel.pixel_requests)
     lines = cover.a_lines + cover.b_lines
     multiplying = kernel.multiply_cycles * (
         1
         + c.lone_promotion * kernel.promotes_alone
-        + (c.fma - 1) * kernel.uses_fma
-        + (c.parts - 1) * kernel.cuts_parts
+        + (c.float64_mma - 1) * kernel.mma_in_float64
         + kernel.widens
     )
     multiplying = multiplying + c.promotion * kernel.promotes * kernel.slabs
@@ -166,7 +188,7 @@ def _step_cycles(c: Constants, kernel: Traits, cover: Cover, busy: Array, togeth
     return bound + c.request_power * requests
 
 
-def _epilogue_cycles(c: Constants, kernel: Traits) -> Array:
+def _epilogue_cycles(c: Constants, kernel: Traits, fill: Array) -> Array:
     """What the SM's warps share and what each does in turn."""
     each_result = (
         c.store * kernel.result_bytes
@@ -184,7 +206,8 @@ def _epilogue_cycles(c: Constants, kernel: Traits) -> Array:
         kernel.is_multistage, c.multistage_tile + c.latency * np.minimum(kernel.computes, 1), c.tile
     )
     fixed = fixed * (1 - kernel.is_sliced)  # it has no tensor cores' queue to drain
-    return fixed + kernel.rows * kernel.columns * each_result + kernel.slabs * each_slab
+    results = kernel.rows * kernel.columns * np.where(kernel.is_multistage, fill, 1)
+    return fixed + results * each_result + kernel.slabs * each_slab
 
 
 def _either(flags: Array, if_set: float, otherwise: float) -> Array:

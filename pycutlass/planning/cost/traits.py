@@ -8,7 +8,7 @@ from math import gcd, hypot
 from typing import Any, NamedTuple
 
 from pycutlass.model.epilogue import Axis
-from pycutlass.model.types import COMPLEXES, FLOAT8S, FLOAT64, is_integer, real_type
+from pycutlass.model.types import COMPLEXES, FLOAT8S, FLOAT64, HALVES, is_integer, real_type
 from pycutlass.model.view import WIDEST_ACCESS
 from pycutlass.planning.float_parts import GROWTH, PartsSpec
 from pycutlass.planning.reductions import part_bytes
@@ -62,10 +62,11 @@ class Traits(NamedTuple):
     growth: Array = 1  # what it loads, over the operands' size
     turns_a: Array = 0  # the size of its values, if repacking transposes it
     turns_b: Array = 0
+    across_a: Array = 0  # the size of its values, if the kernel's lines run across K
+    across_b: Array = 0
     is_multistage: Array = 0  # and has no narrow weight
-    uses_fma: Array = 0
-    cuts_parts: Array = 0
-    widens: Array = 0  # its mma takes float8 by way of float16
+    mma_in_float64: Array = 0
+    widens: Array = 0  # its mma takes float8 by way of float16, or its FMA 16-bit values
     shifted_subtiles: Array = 0
     further_copies_a: Array = 0  # for each line, beside an aligned one's
     further_copies_b: Array = 0
@@ -89,6 +90,8 @@ def traits_of(spec: Spec[Tiling], swapped: bool, placed: bool) -> Traits:
         for is_repacked, layout in zip(repacked, (a, b), strict=False)
     ]
     own |= {"turns_a": turns[swapped], "turns_b": turns[not swapped]}
+    across = [(not each.by_rows) * signature.dtype.itemsize for each in spec.layouts[:2]]
+    own |= {"across_a": across[0], "across_b": across[1]}
     return Traits(
         tiling.m,
         spec.result_columns,
@@ -154,7 +157,7 @@ def _of_multistage(spec: Spec[Tiling]) -> dict[str, float]:
     tiling, dtype = spec.tiling, spec.signature.dtype
     assert isinstance(tiling, MultistageTiling)
     real = real_type(dtype) if dtype in COMPLEXES else dtype
-    if tiling.family == "mma":
+    if is_mma := tiling.family == "mma":
         rate = _FLOAT64_RATE if real == FLOAT64 else 4096 // dtype.itemsize
     else:
         rate = 256 if is_integer(dtype) else 64 if real == FLOAT64 else 128
@@ -170,9 +173,8 @@ def _of_multistage(spec: Spec[Tiling]) -> dict[str, float]:
         "slabs": tiling.warp_m // 16,
         "is_multistage": not tiling.converts_weights,
         "warps": tiling.threads // 32,
-        "uses_fma": tiling.family == "simt",
-        "cuts_parts": spec.is_in_parts,
-        "widens": dtype in FLOAT8S and tiling.family == "mma" and spec.device.capability >= 90,
+        "mma_in_float64": is_mma and real == FLOAT64,
+        "widens": dtype in FLOAT8S and spec.device.capability >= 90 if is_mma else dtype in HALVES,
         "further_copies_a": (WIDEST_ACCESS / a - 1) * (a >= 4) * (not spec.signature.window),
         "further_copies_b": (WIDEST_ACCESS / b - 1) * (b >= 4),
         "shifts_a": a < 4,
