@@ -72,7 +72,7 @@ def _of_wgmma(timings: Timings) -> Timings:
 def _tables(path: Path) -> dict[str, Table]:
     card, timings = read_timings(path)
     parts = defaultdict(list)
-    for each in map(Timings.of_ours, timings):
+    for each in timings:
         is_narrow = each.work.kind in ("w4a16", "w8a16")
         parts["suites" if each.work.suite else "narrow" if is_narrow else "drawn"].append(each)
     parts["wgmma"] = [each for each in map(_of_wgmma, parts["drawn"]) if each.microseconds]

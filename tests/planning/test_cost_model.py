@@ -5,6 +5,7 @@ import pytest
 
 from calibration.table import Table
 from calibration.timings import PYTORCH, RECORDED_ANY, RECORDED_SURVEY, read_timings
+from calibration.workloads import Work
 from pycutlass.planning.choose import choose
 from pycutlass.planning.cost.constants import FITTED
 
@@ -30,19 +31,31 @@ def test_picks_are_nearly_as_fast_as_the_fastest(table):
 
 def test_picks_for_work_of_any_shape_are_near_the_fastest():
     losses = Table(*read_timings(RECORDED_ANY)).losses_of_picks(FITTED)
-    assert losses.mean() < 0.06
-    assert (losses > np.log(1.5)).mean() < 0.02
+    assert losses.mean() < 0.04
+    assert (losses > np.log(1.5)).mean() < 0.006
+
+
+def test_few_of_the_surveys_worst_picks_lose_badly_to_pytorch():
+    """Other kernels were timed only where the default lost."""
+    card, timings = read_timings(RECORDED_SURVEY)
+    raced = [each for each in timings if len(each.microseconds) > 2]
+    picks = [(choose(work.problem, card, None).name, times) for work, times in raced]
+    scores = np.array([times[PYTORCH] / times[name] for name, times in picks if name in times])
+    assert len(scores) > len(picks) / 2
+    assert scores.min() > 0.6
+    assert (scores < 0.7).sum() < len(timings) / 500
 
 
 @pytest.mark.parametrize(
-    "sizes",
-    [(1, 10_348, 68, 106), (13, 6, 1984, 760)],
+    ("kind", "sizes", "fast"),
+    [
+        ("TT", (1, 10_348, 68, 106), ("simt_1x4x128_direct", "simt_1x128x128_direct")),
+        ("TN", (13, 6, 1984, 760), ("simt_8x4x128_direct_swapped", "simt_8x4x512_direct_swapped")),
+    ],
     ids=["a row for each thread overflows L1", "few rows leave a transposed patch empty"],
 )
-def test_a_kernel_that_takes_four_times_as_long_as_pytorchs_is_not_picked(sizes):
-    card, timings = read_timings(RECORDED_SURVEY)
-    ((work, times),) = (each for each in timings if each.work.sizes == sizes)
-    assert times[choose(work.problem, card, None).name] < times[PYTORCH] / 0.7
+def test_a_kernel_that_takes_four_times_as_long_as_pytorchs_is_not_picked(kind, sizes, fast):
+    assert choose(Work(f"any:float16:{kind}", sizes).problem, CARD, None).name.startswith(fast)
 
 
 def test_a_model_that_ignores_l2_would_be_noticed(table):
