@@ -2,7 +2,7 @@
 
 python -m calibration.fit [--any-shape] [TIMINGS [TIMINGS_OF_ANY_SHAPE [TIMINGS_OF_FEW_ROWS]]]
 
-With --any-shape, the constants of wgmma and of narrow weights stay, and so do models' kernels.
+With --any-shape, the constants of wgmma and of narrow weights stay as they are.
 """
 
 import re

@@ -30,8 +30,7 @@ class Table:
     """Its arrays have an entry for each timing. Those of one piece of work are neighbours."""
 
     def __init__(self, card: DeviceInfo, timings: Sequence[Timings]) -> None:
-        self._card = card
-        self.timings = timings = [each.of_ours() for each in timings]
+        self._card, timings = card, [each.of_ours() for each in timings]
         counts = [len(each.microseconds) for each in timings]
         self.starts = np.cumsum([0, *counts[:-1]])
         self.owners = np.repeat(range(len(counts)), counts)

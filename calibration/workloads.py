@@ -134,7 +134,7 @@ def of_suites() -> Iterator[Work]:
 
 def of_the_sweep(seed: int, problems: int) -> Iterator[Work]:
     """Those of so many draws that leave room on the card for other processes."""
-    return (any_work(c, 1) for c in sweep(seed, problems) if c.matrix_bytes <= _MOST_SHARED_BYTES)
+    return (_any_work(c, 1) for c in sweep(seed, problems) if c.matrix_bytes <= _MOST_SHARED_BYTES)
 
 
 def of_any_shape(seed: int, problems: int) -> Iterator[Work]:
@@ -144,7 +144,7 @@ def of_any_shape(seed: int, problems: int) -> Iterator[Work]:
     for place, case in enumerate(sweep(seed, problems)):
         # The sweep seldom draws sides that TMA can read, which most real work has.
         is_aligned = place % 3 == 0 and min(case.m, case.n, case.k) > 8
-        work = any_work(case, 16 if is_aligned else 1)
+        work = _any_work(case, 16 if is_aligned else 1)
         # There is less to compile with one type of 16 bits, and with few draws of 8 bits.
         if case.matrix_bytes <= _MOST_SHARED_BYTES and (
             case.a.dtype.itemsize > 1 or place % 4 == 0
@@ -157,7 +157,7 @@ def of_few_rows() -> Iterator[Work]:
     return (work for work in drawn(0) if work.kind.endswith("a16") and work.sizes[0] <= 32)
 
 
-def any_work(case: Case, step: int) -> Work:
+def _any_work(case: Case, step: int) -> Work:
     layout = "".join("T" if each.order == "column" else "N" for each in (case.a, case.b))
     kind = f"any:{case.a.dtype.name}:{layout}" + ":tf32" * case.allow_tf32
     sides = (round(side / step) * step for side in (case.m, case.n, case.k))
